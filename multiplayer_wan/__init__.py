@@ -1,0 +1,1 @@
+"""Multiplayer video world models on Wan2.2."""

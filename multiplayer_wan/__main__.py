@@ -1,0 +1,3 @@
+from multiplayer_wan.cli.main import main
+
+main()

@@ -1,0 +1,27 @@
+"""Gathers the commands and turns expected failures into one message."""
+
+import importlib
+import pkgutil
+import sys
+
+import typer
+
+from multiplayer_wan.cli import commands
+from multiplayer_wan.errors import MpwanError
+
+app = typer.Typer(
+    help="Multiplayer video world models on Wan2.2.\n\nExample: mpwan demo --out demo",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for module in pkgutil.iter_modules(commands.__path__):
+    app.add_typer(importlib.import_module(f"{commands.__name__}.{module.name}").app)
+
+
+def main() -> None:
+    try:
+        app(prog_name="mpwan")
+    except (MpwanError, OSError) as error:
+        sys.exit(f"Error: {error}")

@@ -1,0 +1,1 @@
+"""Recordings: episodes, tick logs, video in and out."""

@@ -1,0 +1,1 @@
+"""The network: configuration, transformer, attention, cache, codecs and text."""

@@ -1,0 +1,1 @@
+"""Recipes, clips, objectives and the training loop."""

@@ -1,0 +1,1 @@
+"""The game as numbers: its description, player states, cameras and groups."""
