@@ -46,7 +46,7 @@ def read_table(path: Path | str, required: Sequence[str] = ()) -> pd.DataFrame:
 def require_columns(table: pd.DataFrame, names: Sequence[str], hint: str = "") -> None:
     if missing := [name for name in names if name not in table]:
         found = ", ".join(table.columns[:40]) or "none"
-        raise InputError(f"{_source(table)}: missing column {', '.join(map(repr, missing))}{hint} (found: {found})")
+        raise InputError(f"{source_of(table)}: missing column {', '.join(map(repr, missing))}{hint} (found: {found})")
 
 
 def refuse_rows(table: pd.DataFrame, faulty: np.ndarray, column: str, cause: str) -> None:
@@ -54,7 +54,7 @@ def refuse_rows(table: pd.DataFrame, faulty: np.ndarray, column: str, cause: str
     if faulty.any():
         row = int(faulty.argmax())
         place = f"{table.index.name or 'row'} {table.index[row]}"
-        raise InputError(f"{_source(table)}, {place}: {column} is '{table[column].iloc[row]}': {cause}")
+        raise InputError(f"{source_of(table)}, {place}: {column} is '{table[column].iloc[row]}': {cause}")
 
 
 def numbers(table: pd.DataFrame, column: str) -> np.ndarray:
@@ -74,7 +74,7 @@ def numbers(table: pd.DataFrame, column: str) -> np.ndarray:
     return values
 
 
-def _source(table: pd.DataFrame) -> str:
+def source_of(table: pd.DataFrame) -> str:
     return table.attrs.get("path", "table")
 
 

@@ -1,0 +1,130 @@
+"""One match: every player's video and log, on one clock. P is players and n is frames at the game's rate."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from multiplayer_wan.errors import InputError
+from multiplayer_wan.footage.ffmpeg import VideoInfo, probe
+from multiplayer_wan.footage.fit import Size, fit_frames, fit_game
+from multiplayer_wan.footage.layout import Recording, find_episodes, find_game_file, find_recordings
+from multiplayer_wan.footage.scene import Scene
+from multiplayer_wan.footage.ticks import align, read_log, refuse_mixed_poses, to_actions, to_states
+from multiplayer_wan.footage.video import VideoReader
+from multiplayer_wan.world.game import Game
+from multiplayer_wan.world.state import Actions, States
+
+__all__ = ["Episode", "find_episodes"]
+
+LEAD_IN_SECONDS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Episode:
+    """Files are read when first needed and no video stays open, so an episode can be pickled or forked."""
+
+    folder: Path
+    game: Game
+    recordings: tuple[Recording, ...]
+
+    @classmethod
+    def open(cls, folder: Path | str) -> Self:
+        folder = Path(folder)
+        recordings = find_recordings(folder)
+        return cls(folder, Game.load(find_game_file(folder)), recordings)
+
+    @property
+    def players(self) -> int:
+        return len(self.recordings)
+
+    @property
+    def videos(self) -> tuple[Path, ...]:
+        return tuple(recording.video for recording in self.recordings)
+
+    @property
+    def actions(self) -> Actions:
+        return self._logs[0]
+
+    @property
+    def states(self) -> States:
+        return self._logs[1]
+
+    @property
+    def colours(self) -> tuple[str, ...] | None:
+        """Each player's "#rrggbb", if every log has one."""
+        return self._logs[2]
+
+    def __len__(self) -> int:
+        """Frames to the end of the longest log, which a video need not reach."""
+        return len(self.actions)
+
+    @cached_property
+    def video_frames(self) -> tuple[int, ...]:
+        """Each video's length. Asking checks that none is truncated."""
+        pairs = zip(self.video_infos, self.recordings, strict=True)
+        return tuple(info.frames_at(self.game.fps, recording.video_start) for info, recording in pairs)
+
+    @cached_property
+    def video_infos(self) -> tuple[VideoInfo, ...]:
+        return tuple(probe(video) for video in self.videos)
+
+    @property
+    def size(self) -> Size:
+        """The first player's picture size, to which the others are fitted unless another is asked for."""
+        return self.video_infos[0].size
+
+    def read_ticks(self) -> list[pd.DataFrame]:
+        """Each player's log with one row per frame, to its own end, with the optional columns such as `seen`."""
+        players = [
+            align(read_log(recording.log, self.game), self.game, recording.log_start, joins_at=-recording.video_start)
+            for recording in self.recordings
+        ]
+        refuse_mixed_poses(players)
+        return players
+
+    def read_frames(
+        self, start: int, stop: int, players: Sequence[int] | None = None, size: Size | None = None
+    ) -> np.ndarray:
+        """uint8 RGB [P, stop - start, H, W, 3]. A video that has ended repeats its last frame."""
+        return next(self.stream_frames(start, stop, stop - start, players, size))
+
+    def stream_frames(
+        self, start: int, stop: int, chunk: int, players: Sequence[int] | None = None, size: Size | None = None
+    ) -> Iterator[np.ndarray]:
+        """`read_frames`, `chunk` frames at a time. The videos are open until the iterator is dropped."""
+        if not 0 <= start < stop:
+            raise InputError(f"{self.folder}: cannot read frames {start} to {stop}")
+        recordings = self.recordings if players is None else [self.recordings[player] for player in players]
+        readers = [VideoReader(recording.video, self.game.fps, recording.video_start) for recording in recordings]
+        for first in range(start, stop, chunk):
+            views = []
+            for reader in readers:
+                views.append(fit_frames(reader.read(first, min(first + chunk, stop)), size))
+                size = views[0].shape[1:3]
+            yield np.stack(views)
+
+    def scene(self, start: int = 0, given: int = 1, size: Size | None = None) -> Scene:
+        """`given` frames from `start` on, with the actions and states from there to the end of the logs."""
+        available = min(len(self), max(self.video_frames))
+        if start < 0 or given < 1 or start + given > available:
+            raise InputError(f"{self.folder}: cannot take {given} frames from frame {start}; there are {available}")
+        return Scene(
+            game=fit_game(self.game, self.size, size),
+            frames=self.read_frames(start, start + given, size=size),
+            actions=self.actions[start:],
+            states=self.states[start:],
+            lead_in=self.states[max(0, start - round(LEAD_IN_SECONDS * self.game.fps)) : start],
+            captions=(self.game.caption,) * self.players,
+            colours=self.colours,
+        )
+
+    @cached_property
+    def _logs(self) -> tuple[Actions, States, tuple[str, ...] | None]:
+        players = self.read_ticks()
+        colours = tuple(max(ticks.get("colour", [""]), key=bool) for ticks in players)
+        return to_actions(players, self.game), to_states(players, self.game), colours if all(colours) else None

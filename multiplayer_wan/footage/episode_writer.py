@@ -1,0 +1,60 @@
+"""Adding an episode to a dataset, whole or not at all."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+import yaml
+
+from multiplayer_wan.errors import InputError
+from multiplayer_wan.footage.atomic import staged
+from multiplayer_wan.footage.layout import GAME_FILE, find_recordings
+from multiplayer_wan.world.game import Game
+
+
+@dataclass(frozen=True)
+class EpisodeWriter:
+    """An episode in the making. Write each player's video to `video_path(player)`."""
+
+    folder: Path
+
+    def video_path(self, player: int) -> Path:
+        return self._player_folder(player) / "video.mp4"
+
+    def write_ticks(self, player: int, ticks: pd.DataFrame) -> None:
+        """Save a log that has one row per frame; `ticks.align` makes one from a log at any rate."""
+        ticks = ticks.copy(deep=False)
+        ticks.attrs = {}  # or the source's path would be saved, and shared, with the dataset
+        ticks.to_parquet(self._player_folder(player) / "ticks.parquet", index=False, compression="zstd")
+
+    def _player_folder(self, player: int) -> Path:
+        folder = self.folder / f"player={player:02d}"
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+
+@contextmanager
+def write_episode(dataset: Path, name: str, game: Game) -> Iterator[EpisodeWriter]:
+    """`dataset/name` appears when the block ends without an error. An existing episode is never replaced."""
+    if Path(name).name != name or name[:1] in ("", "."):
+        raise InputError(f"{dataset}: '{name}' cannot be the name of an episode's folder")
+    if (dataset / name).exists():
+        raise InputError(f"{dataset / name}: the episode exists already; remove it or choose another folder")
+    refuse_other_game(dataset, game)
+    with staged(dataset / name) as folder:
+        yield EpisodeWriter(folder)
+        find_recordings(folder)  # every player has both files
+        if not (dataset / GAME_FILE).exists():
+            with staged(dataset / GAME_FILE) as path:
+                values = game.model_dump(mode="json", exclude_none=True)
+                path.write_text(
+                    yaml.safe_dump(values, sort_keys=False, default_flow_style=None, allow_unicode=True), "utf-8"
+                )
+
+
+def refuse_other_game(dataset: Path, game: Game) -> None:
+    if (path := dataset / GAME_FILE).exists() and (theirs := Game.load(path)) != game:
+        key = next(key for key, value in game if getattr(theirs, key) != value)
+        raise InputError(f"{path}: the episodes here have another '{key}' than the new ones; choose another folder")

@@ -1,0 +1,47 @@
+"""The one rule for changing a picture's size: scale it to cover the new size, then crop the centre."""
+
+import math
+
+import numpy as np
+from PIL import Image
+
+from multiplayer_wan.world.game import Game
+
+Size = tuple[int, int]  # (height, width)
+
+
+def cover(source_size: Size, size: Size) -> tuple[Size, tuple[int, int]]:
+    """The size to scale to, and the (top, left) corner of the crop."""
+    scale = max(size[0] / source_size[0], size[1] / source_size[1])
+    height, width = round(source_size[0] * scale), round(source_size[1] * scale)
+    return (height, width), (round((height - size[0]) / 2), round((width - size[1]) / 2))
+
+
+def fit_frames(frames: np.ndarray, size: Size | None) -> np.ndarray:
+    """uint8 [..., H, W, 3] at `size`. None keeps the size."""
+    if size is None or frames.shape[-3:-1] == tuple(size):
+        return frames
+    (height, width), (top, left) = cover(frames.shape[-3:-1], size)
+    fitted = np.empty((*frames.shape[:-3], *size, 3), np.uint8)
+    for index in np.ndindex(frames.shape[:-3]):
+        scaled = np.asarray(Image.fromarray(frames[index]).resize((width, height), Image.Resampling.BILINEAR))
+        fitted[index] = scaled[top : top + size[0], left : left + size[1]]
+    return fitted
+
+
+def fit_game(game: Game, source_size: Size, size: Size | None) -> Game:
+    """The game with its fields of view narrowed to what `fit_frames` keeps."""
+    if size is None:
+        return game
+    (height, width), _ = cover(source_size, size)
+    camera = game.camera.replace(
+        vertical_fov=_narrowed(game.camera.vertical_fov, size[0] / height),
+        horizontal_fov=_narrowed(game.camera.horizontal_fov, size[1] / width),
+    )
+    return game.replace(camera=camera)
+
+
+def _narrowed(degrees: float, share_kept: float) -> float:
+    if share_kept == 1:
+        return degrees
+    return 2 * math.degrees(math.atan(share_kept * math.tan(math.radians(degrees) / 2)))

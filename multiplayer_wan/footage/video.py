@@ -1,0 +1,120 @@
+"""Frames in and out of video files. The video libraries are imported only when a file is opened."""
+
+import subprocess
+import tempfile
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from types import TracebackType
+from typing import Self
+
+import numpy as np
+
+from multiplayer_wan.errors import InputError, MpwanError
+from multiplayer_wan.footage import ffmpeg
+from multiplayer_wan.footage.atomic import staged
+
+
+class VideoReader:
+    """A video's frames at a game's rate, whatever its own. It holds threads: never keep one across a fork.
+
+    Frame k is the picture on screen just before `start + (k + 0.5) / fps` seconds, as in `ffmpeg.convert`.
+    """
+
+    def __init__(self, path: Path, fps: float, start: float = 0.0) -> None:
+        import torch  # noqa: F401, I001  (loading torch after decord can crash)
+        import decord
+
+        self.path, self.fps, self.start = Path(path), fps, start
+        try:
+            self._reader = decord.VideoReader(str(self.path.absolute()), num_threads=1)
+            self._times = self._reader.get_frame_timestamp(np.arange(len(self._reader)))[:, 0].astype(np.float64)
+        except (RuntimeError, AssertionError, decord.DECORDError):
+            raise InputError(f"{path}: the video is missing, truncated, damaged or not a video") from None
+        if self._times[0] < -ffmpeg.TIE_SECONDS:
+            raise InputError(f"{path}: the video was trimmed in a way that hides frames; run `mpwan import` on it")
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        """uint8 RGB [stop - start, H, W, 3]. Past its end a video repeats its last frame."""
+        import decord
+
+        moments = self.start + (np.arange(start, stop) + 0.5) / self.fps - ffmpeg.TIE_SECONDS
+        stored, order = np.unique(np.maximum(np.searchsorted(self._times, moments) - 1, 0), return_inverse=True)
+        try:
+            frames = self._reader.get_batch(stored).asnumpy()
+        except decord.DECORDError:
+            raise InputError(f"{self.path}: the video is truncated or damaged near frame {start}") from None
+        return frames if len(stored) == len(order) else frames[order]
+
+
+class VideoWriter:
+    """Streams frames into an H.264 file that plays in a browser. The file appears only if the block succeeds.
+
+    Browsers need even sides, so an odd picture gains a copy of its last row or column.
+    """
+
+    def __init__(self, path: Path | str, fps: float, crf: int = ffmpeg.DEFAULT_CRF) -> None:
+        self.path, self.fps, self.crf = Path(path), fps, crf
+        self.frames_written = 0
+        self._encoder: subprocess.Popen[bytes] | None = None
+
+    def __enter__(self) -> Self:
+        if self.path.is_dir():
+            raise InputError(f"{self.path}: is a folder; name a file such as {self.path / 'video.mp4'}")
+        self._cleanup = ExitStack()
+        self._partial = self._cleanup.enter_context(staged(self.path))
+        self._log = self._cleanup.enter_context(tempfile.TemporaryFile())
+        self._cleanup.push(self._finish)
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self._cleanup.__exit__(kind, error, trace)
+
+    def write(self, frames: np.ndarray) -> None:
+        """Append uint8 RGB [n, H, W, 3]."""
+        if frames.dtype != np.uint8 or frames.ndim != 4 or frames.shape[3] != 3:
+            raise InputError(f"{self.path}: expected uint8 frames [n, H, W, 3], got {frames.dtype} {frames.shape}")
+        height, width = frames.shape[1:3]
+        if self._encoder is None:
+            self._size = (height, width)
+            self._encoder = self._start(height + height % 2, width + width % 2)
+        if (height, width) != self._size:
+            raise InputError(f"{self.path}: the picture's size changed from {self._size} to {(height, width)}")
+        if height % 2 or width % 2:
+            frames = np.pad(frames, ((0, 0), (0, height % 2), (0, width % 2), (0, 0)), "edge")
+        assert self._encoder.stdin
+        try:
+            self._encoder.stdin.write(np.ascontiguousarray(frames).reshape(-1).data)
+        except BrokenPipeError:
+            raise self._failure(self._encoder) from None
+        self.frames_written += len(frames)
+
+    def _start(self, height: int, width: int) -> subprocess.Popen[bytes]:
+        arguments = [
+            *("-f", "rawvideo", "-pix_fmt", "rgb24", "-s", f"{width}x{height}", "-r", str(ffmpeg.rate(self.fps))),
+            *(
+                "-i",
+                "-",
+                *ffmpeg.encoding_arguments(self._partial, self.fps, (height, width), (height, width), self.crf),
+            ),
+        ]
+        return subprocess.Popen(ffmpeg.command(arguments), stdin=subprocess.PIPE, stdout=self._log, stderr=self._log)
+
+    def _finish(self, kind: type[BaseException] | None, *_: object) -> None:
+        if self._encoder is not None:
+            if kind is not None:
+                self._encoder.kill()
+            assert self._encoder.stdin
+            with suppress(BrokenPipeError):
+                self._encoder.stdin.close()
+            if self._encoder.wait() and kind is None:
+                raise self._failure(self._encoder)
+        if kind is None and not self.frames_written:
+            raise InputError(f"{self.path}: there are no frames to write")
+
+    def _failure(self, encoder: subprocess.Popen[bytes]) -> MpwanError:
+        status = encoder.wait()
+        self._log.seek(0)
+        cause = ffmpeg.first_error(self._log.read().decode(errors="replace")) or f"exit status {status}"
+        return MpwanError(f"{self.path}: ffmpeg could not write the video ({cause})")
