@@ -1,0 +1,129 @@
+"""One transformer block: Wan's own modules with the adapters around them.
+
+Player tokens are [B, P, F, L, D] and hub tokens [B, hub tokens, D]. Module names are those of the published weights.
+"""
+
+from typing import NamedTuple
+
+import torch
+from diffsynth.models.wan_video_dit import CrossAttention, DiTBlock, SelfAttention, modulate
+from torch import Tensor, nn
+
+from multiplayer_wan.model.attention import KeysValues, attend
+from multiplayer_wan.model.config import ModelConfig
+from multiplayer_wan.model.plan import Plan
+from multiplayer_wan.model.rotation import rotate
+
+EPS = 1e-6
+CAMERA_DIM = 12
+
+
+class History(NamedTuple):
+    """A block's keys and values that later chunks read."""
+
+    joint: KeysValues  # [B, tokens, heads, d]
+    axes: KeysValues | None  # [B * P, frames, L * heads, d]
+
+
+class Context(NamedTuple):
+    """What a block reads besides the pass's own tokens. Text and buttons are tokens, or their keys if cached."""
+
+    text: Tensor | KeysValues | None
+    text_bias: Tensor | None
+    buttons: Tensor | KeysValues | None
+    history: History | None
+
+
+class Modulation(NamedTuple):
+    players: Tensor  # [B, P, F, 1, 6, D]
+    hubs: Tensor  # [B, hub tokens, 2 + 1, D]: hubs need only the joint attention's shift, scale and gate
+
+
+class Block(DiTBlock):
+    def __init__(self, config: ModelConfig, layer: int) -> None:
+        super().__init__(False, config.dim, config.heads, config.ffn_dim, EPS)
+        dim, has_actions = config.dim, config.has_actions(layer)
+        self.has_camera = config.camera != "none"
+        self.has_text = config.text_dim > 0
+        self.has_axes = has_actions and config.axes > 0
+        self.has_buttons = has_actions and config.buttons > 0
+        if not self.has_text:
+            del self.cross_attn
+        if not (self.has_text or self.has_buttons):
+            del self.norm3
+        if self.has_camera:
+            self.self_attn.cam_q = nn.Linear(CAMERA_DIM, dim, bias=False)
+            self.self_attn.cam_k = nn.Linear(CAMERA_DIM, dim, bias=False)
+        if self.has_axes:
+            wide = dim + config.action_rows * config.axes
+            self.action_mlp = nn.Sequential(
+                nn.LayerNorm(wide), nn.Linear(wide, wide), nn.GELU(), nn.Linear(wide, dim), nn.LayerNorm(dim)
+            )
+            self.action_temporal_attn = SelfAttention(dim, config.heads, EPS)
+        if self.has_buttons:
+            self.action_cross_attn = CrossAttention(dim, config.heads, EPS)
+
+    def forward(
+        self, x: Tensor, hubs: Tensor, modulation: Modulation, plan: Plan, context: Context
+    ) -> tuple[Tensor, Tensor, History]:
+        """Returns the new tokens, and this pass's keys and values for the caller to cache or drop."""
+        past_joint, past_axes = context.history or (None, None)
+        shift1, scale1, gate1, shift2, scale2, gate2 = (self.modulation + modulation.players).unbind(-2)
+        hub_shift, hub_scale, hub_gate = (self.modulation[:, :3] + modulation.hubs).unbind(-2)
+
+        views = modulate(self.norm1(x), shift1, scale1)
+        views, hub_update, joint = self._joint(
+            views, modulate(self.norm1(hubs), hub_shift, hub_scale), plan, past_joint
+        )
+        x, hubs = x + gate1 * views, hubs + hub_gate * hub_update
+
+        axes = None
+        if self.has_text:
+            x = x + self._read(self.cross_attn, x, context.text, context.text_bias)
+        if self.has_axes:
+            update, axes = self._axes(modulate(self.norm2(x), shift2, scale2), plan, past_axes)
+            x = x + update
+        if self.has_buttons:
+            x = x + self._read(self.action_cross_attn, x, context.buttons, plan.buttons.bias)
+        x = x + gate2 * self.ffn(modulate(self.norm2(x), shift2, scale2))
+        return x, hubs, History(joint, axes)
+
+    def keys_of(self, attention: nn.Module, tokens: Tensor) -> KeysValues:
+        """Keys and values of text or button tokens [lists, tokens, D]."""
+        values = attention.v(tokens)
+        return KeysValues(self._heads(attention.norm_k(attention.k(tokens)), values.dtype), self._heads(values))
+
+    def _heads(self, x: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+        return x.unflatten(-1, (self.num_heads, -1)).to(dtype or x.dtype)
+
+    def _joint(self, x: Tensor, hubs: Tensor, plan: Plan, past: KeysValues | None) -> tuple[Tensor, Tensor, KeysValues]:
+        attention = self.self_attn
+        tokens = torch.cat([x.flatten(1, 3), hubs], 1)
+        split = [tokens.shape[1] - hubs.shape[1], hubs.shape[1]]
+        q, k, v = attention.q(tokens), attention.k(tokens), attention.v(tokens)
+        if self.has_camera:
+
+            def per_token(term: Tensor) -> Tensor:
+                return nn.functional.pad(term.expand(x.shape).flatten(1, 3), (0, 0, 0, split[1]))
+
+            q, k = q + per_token(attention.cam_q(plan.camera)), k + per_token(attention.cam_k(plan.camera))
+        q = rotate(self._heads(attention.norm_q(q), v.dtype), plan.joint_turn)
+        fresh = KeysValues(rotate(self._heads(attention.norm_k(k), v.dtype), plan.joint_turn), self._heads(v))
+        views, hubs = attention.o(plan.attention.joint(q, fresh, past).flatten(-2)).split(split, 1)
+        return views.unflatten(1, x.shape[1:4]), hubs, fresh
+
+    def _read(self, attention: nn.Module, x: Tensor, source: Tensor | KeysValues | None, bias: Tensor | None) -> Tensor:
+        """Cross-attention: each view, or each chunk of a view, reads its own list of text or button tokens."""
+        assert source is not None and bias is not None
+        k, v = self.keys_of(attention, source) if isinstance(source, Tensor) else source
+        q = self._heads(attention.norm_q(attention.q(self.norm3(x))), v.dtype)
+        return attention.o(attend(q.reshape(len(k), -1, *q.shape[-2:]), k, v, bias).reshape(x.shape))
+
+    def _axes(self, x: Tensor, plan: Plan, past: KeysValues | None) -> tuple[Tensor, KeysValues]:
+        attention = self.action_temporal_attn
+        tokens = self.action_mlp(torch.cat([x, plan.axes.expand(*x.shape[:-1], -1)], -1)).flatten(0, 1)
+        v = self._heads(attention.v(tokens))
+        q = rotate(self._heads(attention.norm_q(attention.q(tokens)), v.dtype), plan.time_turn)
+        k = rotate(self._heads(attention.norm_k(attention.k(tokens)), v.dtype), plan.time_turn)
+        fresh = KeysValues(k.flatten(2, 3), v.flatten(2, 3))
+        return attention.o(plan.attention.along_time(q.flatten(2, 3), fresh, past).reshape(x.shape)), fresh

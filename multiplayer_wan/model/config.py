@@ -1,0 +1,136 @@
+"""Everything that defines a model apart from its weights. The defaults are the full size, with sound settings."""
+
+from typing import Literal, Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from multiplayer_wan.settings import Settings
+
+
+class ModelConfig(Settings):
+    # The backbone: Wan2.2-TI2V-5B.
+    dim: PositiveInt = 3072
+    ffn_dim: PositiveInt = 14336
+    heads: PositiveInt = 24
+    layers: PositiveInt = 30
+    freq_dim: PositiveInt = 256
+    text_dim: NonNegativeInt = 4096  # 0: the model takes no text
+    patch: PositiveInt = 2
+
+    # The picture.
+    codec: Literal["wan", "pixels"] = "wan"
+    height: PositiveInt = 352
+    width: PositiveInt = 640
+    pixel_mean: float = 127.5  # the pixel codec's latents are (value - mean) / std
+    pixel_std: PositiveFloat = 127.5
+
+    # Time, in latent frames.
+    chunk: PositiveInt = 3
+    window: PositiveInt = 21
+    group_period: PositiveInt = 12
+    time_bands: tuple[NonNegativeInt, ...] = tuple(range(12))  # which of Wan's time frequencies to keep; 0 is fastest
+
+    # Actions.
+    buttons: NonNegativeInt = 0
+    axes: NonNegativeInt = 0
+    axis_unit: PositiveFloat = 15.0
+    action_layers: tuple[NonNegativeInt, ...] | None = None  # None: every layer
+    action_rows: PositiveInt = 12  # rows that each latent frame reads
+    action_lookahead: NonNegativeInt = 0  # of those, rows that lie in the frame's future
+    button_clock: Literal["chunk", "clip"] = "chunk"  # where the buttons' rotation counts from
+
+    # Cameras and the hierarchy.
+    camera: Literal["world", "first_view", "none"] = "world"
+    local_hubs: NonNegativeInt = 5
+    global_hubs: NonNegativeInt = 6
+    hub_clock: Literal["frame", "list"] = "frame"
+    code_pool: PositiveInt = 10  # 1: players carry no code
+    code_strength: NonNegativeFloat = 1.0
+    draws_dead: bool = False  # False: a dead or absent player's view is blank and nobody reads it
+
+    # Sampling.
+    prediction: Literal["velocity", "clean"] = "velocity"
+    shift: PositiveFloat = 5.0
+    truncate_timesteps: bool = False
+    steps: int = Field(50, ge=1, le=1000)
+    guidance: float = 5.0
+
+    @property
+    def head_dim(self) -> int:
+        return self.dim // self.heads
+
+    @property
+    def space_angles(self) -> int:
+        """Rotation angles of a head for rows, and as many for columns."""
+        return self.head_dim // 6
+
+    @property
+    def time_angles(self) -> int:
+        """The angles that Wan gives to time. Here the time bands share them with the player code."""
+        return self.head_dim // 2 - 2 * self.space_angles
+
+    @property
+    def channels(self) -> int:
+        return 48 if self.codec == "wan" else 3
+
+    @property
+    def time_stride(self) -> int:
+        """Video frames in each latent frame but the first, which holds one."""
+        return 4 if self.codec == "wan" else 1
+
+    @property
+    def space_stride(self) -> int:
+        return 16 if self.codec == "wan" else 1
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.height, self.width
+
+    @property
+    def latent_size(self) -> tuple[int, int]:
+        return self.height // self.space_stride, self.width // self.space_stride
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        """Rows and columns of tokens in one view."""
+        return self.latent_size[0] // self.patch, self.latent_size[1] // self.patch
+
+    def video_frames(self, latent_frames: int) -> int:
+        return max(0, (latent_frames - 1) * self.time_stride + 1)
+
+    def latent_frames(self, video_frames: int) -> int:
+        """The fewest latent frames that cover so many video frames."""
+        return 1 + -(-(video_frames - 1) // self.time_stride)
+
+    def has_actions(self, layer: int) -> bool:
+        return self.action_layers is None or layer in self.action_layers
+
+    @model_validator(mode="after")
+    def _parts_fit(self) -> Self:
+        side = self.space_stride * self.patch
+        code_angles = self.code_pool if self.code_pool > 1 else 0
+        if self.dim % (2 * self.heads):
+            raise ValueError("dim must be heads times an even number")
+        if self.height % side or self.width % side:
+            raise ValueError(f"height and width must be multiples of {side}")
+        if len(self.time_bands) + code_angles > self.time_angles or max(self.time_bands, default=0) >= self.time_angles:
+            raise ValueError(f"time_bands and code_pool must fit in {self.time_angles} angles at this head width")
+        if self.group_period % self.chunk:
+            raise ValueError("group_period must be a multiple of chunk")
+        if max(self.action_layers or (0,)) >= self.layers:
+            raise ValueError(f"action_layers must be below {self.layers}")
+        return self
+
+
+# The published Multics weights depend on these oddities; docs/model.md explains each.
+PUBLISHED = ModelConfig(
+    buttons=23,
+    axes=2,
+    time_bands=tuple(range(16, 22)),
+    action_lookahead=4,
+    button_clock="clip",
+    camera="first_view",
+    hub_clock="list",
+    draws_dead=True,
+    truncate_timesteps=True,
+)

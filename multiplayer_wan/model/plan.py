@@ -1,0 +1,133 @@
+"""Turns a pass's controls into the tensors that its blocks read. Done once for all steps of a chunk.
+
+C is the chunks of the pass, L the tokens of a view, R the button keys of a chunk; other letters are as in `controls`.
+"""
+
+from importlib.util import find_spec
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from multiplayer_wan.model.attention import GatheredAttention, KeysValues
+from multiplayer_wan.model.config import ModelConfig
+from multiplayer_wan.model.controls import NO_ROW, Controls
+from multiplayer_wan.model.rotation import frequencies, place_angles, stream_angles, turns
+from multiplayer_wan.model.rule import Layout, may_attend, visible
+
+
+class Attention(Protocol):
+    def joint(self, q: Tensor, fresh: KeysValues, past: KeysValues | None) -> Tensor: ...
+    def along_time(self, q: Tensor, fresh: KeysValues, past: KeysValues | None) -> Tensor: ...
+    def computed_pairs(self) -> int: ...
+
+
+class ButtonRows(NamedTuple):
+    """The action rows in each chunk's window, each listed once. The last row stands for all empty slots."""
+
+    held: Tensor  # [B, P, C, R, buttons]
+    turn: Tensor  # [C, R, d / 2, 2], zero for the last row
+    bias: Tensor  # [B * P * C, chunk, R]: the log of how often a frame sees the row
+
+
+class Plan(NamedTuple):
+    attention: Attention
+    joint_turn: Tensor  # [B, tokens, d / 2, 2]
+    time_turn: Tensor  # [F, 1, d / 2, 2]
+    hub_seed: Tensor  # [hub tokens]: the row among the local seeds followed by the global ones
+    hub_clock: Tensor  # [hub tokens]: the frame of the pass whose timestep the hub takes
+    camera: Tensor  # [B, P, F, 1, 12]
+    axes: Tensor  # [B, P, F, 1, S * axes]
+    buttons: ButtonRows
+
+
+def plan_pass(
+    config: ModelConfig, controls: Controls, past: Controls | None, device: torch.device, dtype: torch.dtype
+) -> Plan:
+    """`past` describes the frames in the cache, slot by slot; None for a pass without a cache."""
+    past = controls.unseen(0) if past is None else past
+    layout = Layout.of(config, controls, len(past))
+    both = Controls.join([past, controls], axis=1)
+    frames = controls.frames[0]
+    seed, clock = _hub_tokens(config, layout)
+
+    def by_player(values: np.ndarray) -> Tensor:
+        return torch.from_numpy(values.reshape(*values.shape[:3], 1, -1).swapaxes(1, 2).copy()).to(device, dtype)
+
+    time_bias = torch.from_numpy(visible(config, frames, both.frames[0])).float().log().to(device)
+    return Plan(
+        attention=_attention(config, may_attend(config, controls, past), time_bias, layout, dtype),
+        joint_turn=_joint_turns(config, controls, frames[clock], device),
+        time_turn=turns(frames[:, None, None] * frequencies(config.head_dim // 2)).to(device),
+        hub_seed=torch.from_numpy(seed).to(device),
+        hub_clock=torch.from_numpy(clock).to(device),
+        camera=by_player(controls.camera),
+        axes=by_player(controls.axes),
+        buttons=_button_rows(config, frames, both, device, dtype),
+    )
+
+
+def _attention(
+    config: ModelConfig, rule: np.ndarray, time_bias: Tensor, layout: Layout, dtype: torch.dtype
+) -> Attention:
+    mask_bits = (len(layout.sizes) - layout.players + 1) * layout.frames
+    suits_kernels = layout.past_frames > 0 and config.head_dim in (16, 32, 64, 128) and mask_bits < 64
+    if time_bias.is_cuda and suits_kernels and not torch.is_grad_enabled() and find_spec("triton"):
+        from multiplayer_wan.model.kernels import tile_shape
+        from multiplayer_wan.model.tiles import TiledAttention
+
+        return TiledAttention.plan(rule, time_bias, layout, tile_shape(time_bias.device, dtype))
+    return GatheredAttention(torch.from_numpy(rule), time_bias, layout)
+
+
+def _hub_tokens(config: ModelConfig, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
+    """Each hub token's seed row and clock frame."""
+    slots, frames = len(layout.sizes) - layout.players - 1, layout.frames
+    slot, local_frame, local_row = np.indices((slots, frames, config.local_hubs)).reshape(3, -1)
+    global_frame, global_row = np.indices((frames, config.global_hubs)).reshape(2, -1)
+    seed = np.concatenate([local_row, config.local_hubs + global_row])
+    if config.hub_clock == "frame":
+        return seed, np.concatenate([local_frame, global_frame])
+    # The release lists all local hubs, then all global ones, and deals that list out evenly over the frames.
+    local_place = (local_frame * slots + slot) * config.local_hubs + local_row
+    place = np.concatenate([local_place, len(local_place) + np.arange(len(global_row))])
+    return seed, place * frames // len(place)
+
+
+def _joint_turns(config: ModelConfig, controls: Controls, hub_frames: np.ndarray, device: torch.device) -> Tensor:
+    codes = controls.codes.swapaxes(1, 2)
+    stream = turns(stream_angles(config, np.broadcast_to(controls.frames[:, None], codes.shape), codes)).to(device)
+    place = turns(place_angles(config)).to(device)
+    shape = (*codes.shape, len(place), -1, 2)
+    players = torch.cat([stream[:, :, :, None].expand(shape), place.expand(shape)], -2).flatten(1, 3)
+    hubs = turns(np.pad(stream_angles(config, hub_frames), ((0, 0), (0, 2 * config.space_angles)))).to(device)
+    return torch.cat([players, hubs.expand(len(codes), -1, -1, -1)], 1)
+
+
+def _button_rows(
+    config: ModelConfig, frames: np.ndarray, keys: Controls, device: torch.device, dtype: torch.dtype
+) -> ButtonRows:
+    """Neighbouring frames share rows. One key with log(count) added to its logit equals that many copies."""
+    batch, _, players = keys.present.shape
+    span = (config.window + config.chunk - 2) * config.time_stride + config.action_rows
+    count = -(-(span + 1) // 8) * 8  # fused attention wants an aligned bias
+    chunks = frames.reshape(-1, config.chunk)
+    held = np.zeros((len(chunks), count, batch, players, config.buttons), np.float32)
+    repeats = np.zeros((len(chunks), config.chunk, count), np.float32)
+    first_rows = chunks[:, -1] * config.time_stride + config.action_lookahead - span
+    for index, (chunk, first_row) in enumerate(zip(chunks, first_rows, strict=True)):
+        frame, key_frame = np.nonzero(visible(config, chunk, keys.frames[0]))
+        rows = keys.rows[0, key_frame]
+        place = np.where(rows == NO_ROW, count - 1, rows - first_row)
+        np.add.at(repeats[index], (frame[:, None], place), 1)
+        held[index, place] = keys.buttons[:, key_frame].transpose(1, 3, 0, 2, 4)
+
+    origins = chunks[:, 0] * config.time_stride if config.button_clock == "chunk" else 0
+    turn = turns(((first_rows - origins)[:, None] + np.arange(count))[..., None] * frequencies(config.head_dim // 2))
+    turn[:, -1] = 0  # an empty slot's token is the zero vector
+    return ButtonRows(
+        held=torch.from_numpy(held.transpose(2, 3, 0, 1, 4).copy()).to(device, dtype),
+        turn=turn.to(device),
+        bias=torch.from_numpy(repeats).log().to(device).repeat(batch * players, 1, 1),
+    )

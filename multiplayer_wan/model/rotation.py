@@ -1,0 +1,44 @@
+"""Rotary positions. Angles are computed on demand in float64, so a world can run for any length."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from multiplayer_wan.model.config import ModelConfig
+
+
+def frequencies(count: int) -> np.ndarray:
+    return 10000.0 ** (-np.arange(count) / count)
+
+
+def turns(angles: np.ndarray) -> Tensor:
+    """float32 [..., angles, 2]: the cosine and sine of each angle."""
+    return torch.from_numpy(np.stack([np.cos(angles), np.sin(angles)], -1, dtype=np.float32))
+
+
+def rotate(x: Tensor, turn: Tensor) -> Tensor:
+    """Turn neighbouring channels of x [..., heads, d] by `turn` [..., d / 2, 2], alike in every head."""
+    pairs, turn = x.float().unflatten(-1, (-1, 2)), turn.unsqueeze(-3)
+    if torch.compiler.is_compiling():  # the compiler fuses real arithmetic only; uncompiled, complex is far quicker
+        (u, v), (cos, sin) = pairs.unbind(-1), turn.unbind(-1)
+        turned = torch.stack([(u * cos - v * sin).to(x.dtype), (u * sin + v * cos).to(x.dtype)], -1)
+    else:
+        turned = torch.view_as_real(torch.view_as_complex(pairs) * torch.view_as_complex(turn))
+    return turned.flatten(-2).to(x.dtype)
+
+
+def stream_angles(config: ModelConfig, frames: np.ndarray, codes: np.ndarray | None = None) -> np.ndarray:
+    """[..., time angles]: the time bands, then the player's corner of a regular simplex, which hubs lack."""
+    bands, pool = len(config.time_bands), config.code_pool
+    angles = np.zeros((*frames.shape, config.time_angles))
+    angles[..., :bands] = frames[..., None] * frequencies(config.time_angles)[list(config.time_bands)]
+    if codes is not None and pool > 1:
+        corners = (np.eye(pool) - 1 / pool) / np.sqrt(1 - 1 / pool)
+        angles[..., bands : bands + pool] = config.code_strength * corners[codes]
+    return angles
+
+
+def place_angles(config: ModelConfig) -> np.ndarray:
+    """[tokens of a view, 2 * space angles]: the row's angles, then the column's."""
+    places = np.indices(config.grid).reshape(2, -1).T
+    return (places[..., None] * frequencies(config.space_angles)).reshape(len(places), -1)

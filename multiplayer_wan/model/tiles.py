@@ -1,0 +1,98 @@
+"""Cached attention on a GPU: the rule as lists of key tiles, in tensors whose shapes never change.
+
+Each player's queries form a block, and the hubs' queries ride in the padding at the end of every block. There they
+read that player's keys, which are being loaded anyway; their partial results are merged afterwards.
+"""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from multiplayer_wan.model import kernels
+from multiplayer_wan.model.attention import KeysValues
+from multiplayer_wan.model.rule import Layout, run_of_token
+
+
+class _Tiling(NamedTuple):
+    """The part of the plan that does not depend on the groups."""
+
+    query_run: np.ndarray  # [queries of a block], numbered within the block
+    query_cover: np.ndarray  # [query tiles, runs of a block]: 1 where the tile holds some of the run
+    key_run: np.ndarray  # [keys]
+    key_cover: np.ndarray  # [key runs, key tiles]
+    key_tiles: np.ndarray  # [key tiles, 2]: first key and end
+    key_owner: np.ndarray  # [key runs]: the block in which hubs read the run
+
+
+@lru_cache(maxsize=4)
+def _tiling(layout: Layout, shape: kernels.TileShape) -> _Tiling:
+    view, hubs = layout.sizes[0], layout.sizes[layout.players :]
+    query_run = run_of_token(np.repeat((view, *hubs), layout.frames))
+    query_cover = np.zeros((-(-len(query_run) // shape.queries), (1 + len(hubs)) * layout.frames), np.float32)
+    query_cover[np.arange(len(query_run)) // shape.queries, query_run] = 1
+
+    # A tile never spans two players, nor the cache and the pass.
+    regions = np.outer((layout.past_frames, layout.frames), (view,) * layout.players + (sum(hubs),)).ravel()
+    key_tiles = np.array(
+        [
+            (start, min(start + shape.keys, end))
+            for size, end in zip(regions, regions.cumsum(), strict=True)
+            for start in range(end - size, end, shape.keys)
+        ]
+    )
+    key_run = run_of_token(layout.key_sizes)
+    key_cover = np.zeros((len(layout.key_sizes), len(key_tiles)), np.float32)
+    key_cover[key_run, run_of_token(key_tiles[:, 1] - key_tiles[:, 0])] = 1
+
+    owner = np.concatenate([np.arange(layout.players), np.full(len(hubs), layout.players - 1)])
+    key_owner = np.concatenate([np.repeat(owner, layout.past_frames), np.repeat(owner, layout.frames)])
+    return _Tiling(query_run, query_cover, key_run, key_cover, key_tiles, key_owner)
+
+
+class TiledAttention(NamedTuple):
+    """The attentions of a pass that read the cache, which they read in place. Forward only."""
+
+    tiles: Tensor  # int32 [B, P, query tiles, key tiles, 2]: whole tiles first, then those that need a mask
+    counts: Tensor  # int32 [B, P, query tiles, 2]: how many are whole, and how many are read at all
+    query_bits: Tensor  # [queries of a block]: one bit for each run
+    key_bits: Tensor  # [B, P, keys]: the bits of the runs that may read the key
+    time_bias: Tensor
+    shape: kernels.TileShape
+
+    @classmethod
+    def plan(cls, rule: np.ndarray, time_bias: Tensor, layout: Layout, shape: kernels.TileShape) -> "TiledAttention":
+        tiling, players = _tiling(layout, shape), layout.players
+        own = rule[:, : players * layout.frames].reshape(len(rule), players, layout.frames, -1)
+        hubs = rule[:, None, players * layout.frames :] & (tiling.key_owner == np.arange(players)[:, None, None])
+        reads = np.concatenate([own, hubs], axis=2)  # [B, P, runs of a block, key runs]
+
+        some = tiling.query_cover @ reads @ tiling.key_cover > 0
+        whole = (tiling.query_cover @ ~reads @ tiling.key_cover == 0) & (np.diff(tiling.key_tiles)[:, 0] == shape.keys)
+        order = np.argsort(2 - some.astype(np.int8) - whole, kind="stable")
+        bit = (1 << np.arange(reads.shape[2])).astype(np.int32 if reads.shape[2] < 32 else np.int64)
+
+        def on_device(array: np.ndarray) -> Tensor:
+            return torch.from_numpy(array).to(time_bias.device)
+
+        return cls(
+            tiles=on_device(tiling.key_tiles.astype(np.int32)[order]),
+            counts=on_device(np.stack([whole.sum(-1), some.sum(-1)], -1, dtype=np.int32)),
+            query_bits=on_device(bit[tiling.query_run]),
+            key_bits=on_device(bit @ reads)[..., on_device(tiling.key_run)],
+            time_bias=time_bias,
+            shape=shape,
+        )
+
+    def joint(self, q: Tensor, fresh: KeysValues, past: KeysValues | None) -> Tensor:
+        assert past is not None
+        return kernels.joint(q, *fresh, *past, self.tiles, self.counts, self.query_bits, self.key_bits, [*self.shape])
+
+    def along_time(self, q: Tensor, fresh: KeysValues, past: KeysValues | None) -> Tensor:
+        assert past is not None
+        return kernels.along_time(q, *fresh, *past, self.time_bias)
+
+    def computed_pairs(self) -> int:
+        return int(self.counts[..., 1].sum()) * self.shape.queries * self.shape.keys

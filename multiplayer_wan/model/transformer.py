@@ -1,0 +1,123 @@
+"""Wan's transformer for many players: one forward for training and for cached generation.
+
+Latents are [B, P, channels, F, h, w] and timesteps [B, P, F], from 0 (clean) to 1000 (noise).
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+from diffsynth.models.wan_video_dit import WanModel, modulate, sinusoidal_embedding_1d
+from einops import rearrange
+from torch import Tensor, nn
+
+from multiplayer_wan.model.block import EPS, Block, Context, History, Modulation
+from multiplayer_wan.model.config import ModelConfig
+from multiplayer_wan.model.controls import Controls
+from multiplayer_wan.model.plan import Plan, plan_pass
+from multiplayer_wan.model.rotation import rotate
+
+TEXT_MULTIPLE = 64  # captions of similar length share a compiled graph
+
+BlockRunner = Callable[[Block, Tensor, Tensor, Modulation, Plan, Context], tuple[Tensor, Tensor, History]]
+
+
+class Text(NamedTuple):
+    """Text embeddings whose zero padding has been folded into one row."""
+
+    rows: Tensor  # [B * P, tokens, text width]
+    bias: Tensor  # [B * P, 1, tokens]: the log of how many rows each one stands for
+
+    @classmethod
+    def fold(cls, embeddings: Tensor) -> "Text":
+        """From the encoder's output [B, P, padded length, text width]."""
+        rows = embeddings.flatten(0, 1)
+        padded = rows.shape[1]
+        place = torch.arange(padded, device=rows.device)
+        length = (rows.any(-1) * (place + 1)).amax(-1, keepdim=True)
+        repeats = torch.where(place == length, padded - length, place < length)
+        kept = (int(length.max()) // TEXT_MULTIPLE + 1) * TEXT_MULTIPLE
+        return cls(rows[:, :kept], repeats[:, None, :kept].float().log())
+
+
+class Transformer(WanModel):
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__(
+            dim=config.dim,
+            in_dim=config.channels,
+            out_dim=config.channels,
+            ffn_dim=config.ffn_dim,
+            text_dim=config.text_dim or 1,
+            freq_dim=config.freq_dim,
+            eps=EPS,
+            patch_size=(1, config.patch, config.patch),
+            num_heads=config.heads,
+            num_layers=0,
+            has_image_input=False,
+        )
+        self.config = config
+        self.blocks.extend(Block(config, layer) for layer in range(config.layers))
+        self.local_hub_embed = nn.Parameter(torch.zeros(config.local_hubs, config.dim))
+        self.global_hub_embed = nn.Parameter(torch.zeros(config.global_hubs, config.dim))
+        if config.buttons:
+            self.keyboard_embedding = nn.Linear(config.buttons, config.dim)
+        if not config.text_dim:
+            del self.text_embedding
+
+    @property
+    def device(self) -> torch.device:
+        return self.head.head.weight.device
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.head.head.weight.dtype
+
+    def forward(
+        self,
+        latents: Tensor,
+        timesteps: Tensor,
+        plan: Plan,
+        contexts: Sequence[Context],
+        keep: Callable[[int, History], None] | None = None,
+        run_block: BlockRunner = Block.__call__,
+    ) -> Tensor | None:
+        """The prediction, shaped like `latents`. With `keep`, each block's keys go there and nothing is predicted."""
+        patch = self.config.patch
+        x = rearrange(latents.to(self.dtype), "b p c f (r i) (s j) -> b p f (r s) (c i j)", i=patch, j=patch)
+        x = nn.functional.linear(x, self.patch_embedding.weight.flatten(1), self.patch_embedding.bias)
+        hubs = torch.cat([self.local_hub_embed, self.global_hub_embed])[plan.hub_seed].repeat(len(x), 1, 1)
+
+        waves = sinusoidal_embedding_1d(self.freq_dim, timesteps.flatten()).to(self.dtype)
+        time = self.time_embedding(waves).view(*timesteps.shape, 1, -1)
+        per_frame = self.time_projection(time).unflatten(-1, (6, -1))
+        modulation = Modulation(per_frame, per_frame[:, 0, plan.hub_clock, 0, :3])
+
+        for layer, (block, context) in enumerate(zip(self.blocks, contexts, strict=True)):
+            x, hubs, history = run_block(block, x, hubs, modulation, plan, context)
+            if keep:
+                keep(layer, history)
+        if keep:
+            return None
+        shift, scale = (self.head.modulation + time.unsqueeze(-2)).unbind(-2)
+        x = self.head.head(modulate(self.head.norm(x), shift, scale))
+        return rearrange(x, "b p f (r s) (i j c) -> b p c f (r i) (s j)", r=self.config.grid[0], i=patch, j=patch)
+
+    def predict(self, latents: Tensor, timesteps: Tensor, controls: Controls, text: Tensor | None = None) -> Tensor:
+        """One pass over whole clips, with no cache. `text` is [B, P, tokens, text width]."""
+        plan = plan_pass(self.config, controls, None, self.device, self.dtype)
+        context = Context(*self.embed_text(text), self.embed_buttons(plan), None)
+        return self(latents, timesteps, plan, [context] * len(self.blocks))
+
+    def embed_text(self, embeddings: Tensor | None) -> tuple[Tensor | None, Tensor | None]:
+        """Tokens [B * P, tokens, D] and their attention bias."""
+        if embeddings is None:
+            return None, None
+        text = Text.fold(embeddings)
+        return self.text_embedding(text.rows.to(self.device, self.dtype)), text.bias.to(self.device)
+
+    def embed_buttons(self, plan: Plan) -> Tensor | None:
+        """Tokens [B * P * C, R, D]."""
+        if not self.config.buttons:
+            return None
+        tokens = self.keyboard_embedding(plan.buttons.held).unflatten(-1, (self.config.heads, -1))
+        return rotate(tokens, plan.buttons.turn).flatten(-2).flatten(0, 2)
