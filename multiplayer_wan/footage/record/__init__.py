@@ -1,0 +1,1 @@
+"""Deathmatch footage from ViZDoom, played by scripted bots."""

@@ -1,0 +1,116 @@
+"""What to record, and what comes back from the engines. P is players."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from multiplayer_wan.errors import InputError
+from multiplayer_wan.settings import Settings
+from multiplayer_wan.world.game import Body, Camera, Game
+
+TICS_PER_FRAME = 2
+FPS = 35 / TICS_PER_FRAME
+BUTTONS = ("forward", "back", "left", "right", "attack", "use")
+BODY = Body(radius=16, height=56)
+COLOURS = (
+    *("#00ff00", "#ff0000", "#2040ff", "#ffff00", "#ff00ff", "#00ffff", "#ff8000", "#ffffff"),
+    *("#8000ff", "#303030", "#ff90a0", "#006000", "#80a0ff", "#700000", "#a0a040", "#008080"),
+)
+
+
+class Match(Settings):
+    """Everything that decides a match's footage."""
+
+    players: int = Field(4, ge=2, le=len(COLOURS))  # the engine's own limit
+    seconds: float = Field(60.0, ge=0.1, le=3600)
+    seed: int = Field(0, ge=0)
+    number: int = Field(0, ge=0)  # among the matches of one seed
+    wad: str = "cig"
+    map: str = Field("map01", pattern=r"^\w{1,8}$")
+    height: Literal[72, 144, 180, 288, 360] = 72  # half that of one of the engine's 16:9 screens
+
+    @property
+    def frames(self) -> int:
+        return round(self.seconds * FPS)
+
+    @property
+    def width(self) -> int:
+        return self.height * 16 // 9
+
+    @property
+    def name(self) -> str:
+        return f"seed{self.seed}-{self.number:04d}-{self.players}players-{self.seconds:g}s-{self.width}x{self.height}"
+
+    @property
+    def game(self) -> Game:
+        level = f"{Path(self.wad).stem}-{self.map}".lower()
+        return Game(
+            name="freedoom-arena" if level == "cig-map01" else f"freedoom-{level}",
+            fps=FPS,
+            buttons=BUTTONS,
+            axes=("delta_yaw", "delta_pitch"),
+            camera=Camera(horizontal_fov=106.26, vertical_fov=64.01, pitch="shear"),
+            body=BODY,
+            metres_per_unit=0.03,
+            level="level.ply",
+        )
+
+    def find_wad(self) -> Path:
+        """The file that holds the map: one of ViZDoom's by name, or any by its path."""
+        import vizdoom
+
+        bundled = {path.stem: path for path in Path(vizdoom.root_path).rglob("*.wad")}
+        path = bundled.get(self.wad, Path(self.wad))
+        if not path.is_file():
+            raise InputError(
+                f"{self.wad}: no such file; give a path, or cig, cig_with_unknown, multi_duel or freedoom2"
+            )
+        contents = path.read_bytes()
+        if contents[:4] not in (b"IWAD", b"PWAD"):
+            raise InputError(f"{path}: not a WAD file")
+        directory = contents[int.from_bytes(contents[8:12], "little") :]
+        lumps = [directory[at : at + 8].rstrip(b"\0").decode("latin-1").lower() for at in range(8, len(directory), 16)]
+        maps = [name for name, first in pairwise(lumps) if first in ("things", "textmap")]
+        if self.map.lower() not in maps:
+            raise InputError(f"{path}: no map '{self.map}'; it has {', '.join(maps) or 'none'}")
+        return path.resolve()
+
+
+class Control(NamedTuple):
+    """One player's input for one frame. Turns are in degrees, anticlockwise and downwards."""
+
+    buttons: frozenset[str] = frozenset()
+    delta_yaw: float = 0.0
+    delta_pitch: float = 0.0
+
+
+class Status(NamedTuple):
+    """One player at one frame, under the names of the log's columns."""
+
+    x: float
+    y: float
+    z: float
+    yaw: float
+    pitch: float
+    eye_height: float
+    alive: bool
+    health: int
+    score: int
+    seen: list[dict[str, float]]
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """Every player at one moment, and what each does until the next."""
+
+    views: np.ndarray  # uint8 RGB [P, height, width, 3]
+    statuses: list[Status]
+    controls: list[Control]
+
+
+class OutOfStep(Exception):
+    """The start, which alone depends on timing, went wrong. Another try gives the same match."""

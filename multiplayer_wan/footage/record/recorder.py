@@ -1,0 +1,91 @@
+"""Records matches into a dataset."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from tqdm import tqdm
+
+from multiplayer_wan.errors import InputError, MpwanError
+from multiplayer_wan.footage.atomic import staged
+from multiplayer_wan.footage.episode_writer import EpisodeWriter, refuse_other_game, write_episode
+from multiplayer_wan.footage.record.match import BUTTONS, COLOURS, FPS, Control, Frame, Match, Status
+from multiplayer_wan.footage.record.network import isolation_command
+from multiplayer_wan.footage.video import VideoWriter
+
+NOTICE = """\
+The pictures in this dataset show art from Freedoom, copyright the contributors to the Freedoom project, under the
+BSD 3-Clause licence. When you share the dataset, include Freedoom's COPYING and CREDITS files, which are at
+https://github.com/freedoom/freedoom.
+"""
+COLUMN_TYPES = {
+    **dict.fromkeys(BUTTONS, "int8"),
+    **dict.fromkeys(("delta_yaw", "delta_pitch", "x", "y", "z", "yaw", "pitch", "eye_height"), "float32"),
+    **dict.fromkeys(("health", "score"), "int16"),
+}
+
+
+def record(
+    out: Path, match: Match, episodes: int = 1, allow_open_port: bool = False, patience: float = 20.0
+) -> list[Path]:
+    """Add matches 0 to `episodes` - 1 of `match`'s seed to a dataset, and list their folders. Those there are kept."""
+    if episodes < 1:
+        raise InputError(f"episodes: {episodes}; the least is 1")
+    if missing := [name for name in ("vizdoom", "trimesh", "psutil") if find_spec(name) is None]:
+        raise MpwanError(f"recording needs {missing[0]}; install it with: pip install 'multiplayer-wan[record]'")
+    if os.name != "posix":
+        raise MpwanError("recording needs Linux or macOS; on Windows, run it in WSL")
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out}: not a folder")
+    match = match.replace(wad=str(match.find_wad()))  # the engines run in another folder
+    refuse_other_game(out, match.game)
+    isolation = isolation_command(allow_open_port)
+
+    from multiplayer_wan.footage.record.supervisor import running_match
+
+    matches = [match.replace(number=number) for number in range(episodes)]
+    waiting = [match for match in matches if not (out / match.name).exists()]
+    with tqdm(total=len(waiting) * match.frames, desc="Recording", unit="frame", disable=None) as progress:
+        for match in waiting:
+            with (
+                running_match(match, isolation, patience) as (triangles, frames),
+                write_episode(out, match.name, match.game) as episode,
+            ):
+                _write_players(episode, match.players, frames, progress.update)
+                _write_level(out / str(match.game.level), triangles)
+                (out / "NOTICE.txt").write_text(NOTICE)
+    return [out / match.name for match in matches]
+
+
+def _write_players(
+    episode: EpisodeWriter, players: int, frames: Iterator[Frame], advance: Callable[[], object]
+) -> None:
+    rows: list[list[tuple[Status, Control]]] = [[] for _ in range(players)]
+    with ExitStack() as stack:
+        videos = [stack.enter_context(VideoWriter(episode.video_path(player), FPS)) for player in range(players)]
+        for frame in frames:
+            for player, video in enumerate(videos):
+                video.write(frame.views[player, None])
+                rows[player].append((frame.statuses[player], frame.controls[player]))
+            advance()
+    for player, log in enumerate(rows):
+        ticks = pd.DataFrame(
+            {"t": index / FPS}
+            | {name: name in control.buttons for name in BUTTONS}
+            | {"delta_yaw": control.delta_yaw, "delta_pitch": control.delta_pitch, "colour": COLOURS[player]}
+            | status._asdict()
+            for index, (status, control) in enumerate(log)
+        )
+        episode.write_ticks(player, ticks.astype(COLUMN_TYPES))
+
+
+def _write_level(path: Path, triangles: np.ndarray) -> None:
+    import trimesh
+
+    if not path.exists():
+        with staged(path) as partial:
+            trimesh.Trimesh(**trimesh.triangles.to_kwargs(triangles)).export(partial)
