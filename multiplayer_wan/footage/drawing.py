@@ -15,7 +15,16 @@ FAINT: Colour = (42, 48, 61)
 MUTED: Colour = (134, 144, 163)
 BRIGHT: Colour = (236, 240, 247)
 ALERT: Colour = (255, 107, 107)
-GROUP_COLOURS = ((94, 200, 255), (255, 184, 82), (190, 150, 255), (110, 226, 176), (255, 138, 190), (214, 220, 110))
+GROUP_COLOURS = (
+    (94, 200, 255),
+    (255, 184, 82),
+    (190, 150, 255),
+    (110, 226, 176),
+    (255, 138, 190),
+    (214, 220, 110),
+    (255, 140, 110),
+    (180, 196, 216),
+)
 OVERSAMPLING = 4  # Pillow draws shapes with hard edges, so they are drawn large and reduced
 
 

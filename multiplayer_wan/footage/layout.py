@@ -14,6 +14,7 @@ GAME_FILE = "game.yaml"
 OFFSETS_FILE = "offsets.csv"
 VIDEO_SUFFIXES = (".mp4", ".mkv", ".webm", ".mov", ".m4v", ".avi")
 LOG_SUFFIXES = (".parquet", ".csv", ".tsv")
+LITTER = (".", "~$", "__MACOSX")
 PLAYER_FOLDER = re.compile(r"player[ =_-]*(\d+)", re.IGNORECASE)
 
 
@@ -31,7 +32,7 @@ def visible(folder: Path) -> list[Path]:
     """What a folder holds, sorted, without the files that systems and editors leave behind."""
     if not folder.is_dir():
         raise InputError(f"{folder}: {'not a folder' if folder.exists() else 'no such folder'}")
-    return sorted(path for path in folder.iterdir() if not path.name.startswith((".", "~$", "__MACOSX")))
+    return sorted(path for path in folder.iterdir() if not path.name.startswith(LITTER))
 
 
 def find_episodes(dataset: Path | str) -> list[Path]:
@@ -43,6 +44,21 @@ def find_episodes(dataset: Path | str) -> list[Path]:
     if not episodes:
         raise InputError(f"{dataset}: no episodes; expected EPISODE/player=00/video.mp4 and ticks.parquet or ticks.csv")
     return episodes
+
+
+def find_files(source: Path, pattern: str) -> dict[str, Path]:
+    """The matching files at any depth, or `source` itself, each under an episode name made from its place."""
+    if source.is_file():
+        return {source.stem: source}
+    files: dict[str, Path] = {}
+    visible(source)  # names the cause if it is no folder
+    for path in sorted(source.rglob(pattern)):
+        parts = path.relative_to(source).with_suffix("").parts
+        if not any(part.startswith(LITTER) for part in parts) and files.setdefault("-".join(parts), path) != path:
+            raise InputError(f"{path}: would have the same episode name as {files['-'.join(parts)]}")
+    if not files:
+        raise InputError(f"{source}: no files named {pattern}")
+    return files
 
 
 def find_game_file(episode: Path) -> Path:

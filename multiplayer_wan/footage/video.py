@@ -12,21 +12,25 @@ import numpy as np
 from multiplayer_wan.errors import InputError, MpwanError
 from multiplayer_wan.footage import ffmpeg
 from multiplayer_wan.footage.atomic import staged
+from multiplayer_wan.footage.fit import Size
 
 
 class VideoReader:
     """A video's frames at a game's rate, whatever its own. It holds threads: never keep one across a fork.
 
     Frame k is the picture on screen just before `start + (k + 0.5) / fps` seconds, as in `ffmpeg.convert`.
+    `stretch_to` scales while decoding, without regard to shape.
     """
 
-    def __init__(self, path: Path, fps: float, start: float = 0.0) -> None:
+    def __init__(self, path: Path, fps: float, start: float = 0.0, stretch_to: Size = (-1, -1)) -> None:
         import torch  # noqa: F401, I001  (loading torch after decord can crash)
         import decord
 
         self.path, self.fps, self.start = Path(path), fps, start
         try:
-            self._reader = decord.VideoReader(str(self.path.absolute()), num_threads=1)
+            self._reader = decord.VideoReader(
+                str(self.path.absolute()), height=stretch_to[0], width=stretch_to[1], num_threads=1
+            )
             self._times = self._reader.get_frame_timestamp(np.arange(len(self._reader)))[:, 0].astype(np.float64)
         except (RuntimeError, AssertionError, decord.DECORDError):
             raise InputError(f"{path}: the video is missing, truncated, damaged or not a video") from None
@@ -35,15 +39,25 @@ class VideoReader:
 
     def read(self, start: int, stop: int) -> np.ndarray:
         """uint8 RGB [stop - start, H, W, 3]. Past its end a video repeats its last frame."""
+        moments = self.start + (np.arange(start, stop) + 0.5) / self.fps - ffmpeg.TIE_SECONDS
+        return self.take(np.maximum(np.searchsorted(self._times, moments) - 1, 0))
+
+    def take(self, indices: np.ndarray) -> np.ndarray:
+        """The frames at these places in the file, which must not go backwards."""
         import decord
 
-        moments = self.start + (np.arange(start, stop) + 0.5) / self.fps - ffmpeg.TIE_SECONDS
-        stored, order = np.unique(np.maximum(np.searchsorted(self._times, moments) - 1, 0), return_inverse=True)
+        stored, order = np.unique(indices, return_inverse=True)
         try:
-            frames = self._reader.get_batch(stored).asnumpy()
-        except decord.DECORDError:
-            raise InputError(f"{self.path}: the video is truncated or damaged near frame {start}") from None
+            frames = np.stack([_without_padding(self._reader[int(index)].asnumpy()) for index in stored])
+        except (RuntimeError, StopIteration, decord.DECORDError):
+            raise InputError(f"{self.path}: the video is truncated or damaged near frame {indices[0]}") from None
         return frames if len(stored) == len(order) else frames[order]
+
+
+def _without_padding(frame: np.ndarray) -> np.ndarray:
+    """At some widths, such as 96, decord takes each row's padding for more channels, and its `get_batch` fails."""
+    height, width, _ = frame.shape
+    return frame.reshape(height, -1)[:, : 3 * width].reshape(height, width, 3)
 
 
 class VideoWriter:

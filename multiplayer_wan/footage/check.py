@@ -1,0 +1,164 @@
+"""Faults in footage that would otherwise show only as a model that learns badly."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from multiplayer_wan.errors import InputError
+from multiplayer_wan.footage.clock import wrapped
+from multiplayer_wan.footage.episode import Episode
+from multiplayer_wan.footage.motion import Motion
+from multiplayer_wan.footage.ticks import TURNS
+
+LENGTH_TOLERANCE_SECONDS = 0.25
+LONGEST_DELAY_SECONDS = 5
+SHORTEST_FREEZE_SECONDS = 0.5
+LEAST_AGREEMENT = 0.6
+LARGEST_TURN_MISMATCH = 0.12
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str  # a fault: unreadable, out of step, gap, frozen, turning; or a remark: masked, never pressed
+    message: str
+    player: int | None = None
+
+    @property
+    def is_fault(self) -> bool:
+        return self.kind not in ("masked", "never pressed")
+
+    def __str__(self) -> str:
+        return f"{self.kind}: {'' if self.player is None else f'player {self.player}: '}{self.message}"
+
+
+@dataclass
+class Report:
+    """Footage is usable where a player is alive and logged, and the video is there, moving and in step."""
+
+    episode: str
+    players: int = 0
+    seconds: float = 0.0
+    usable_player_hours: float = 0.0
+    findings: list[Finding] = field(default_factory=list)
+
+
+def check_episode(folder: Path) -> Report:
+    try:
+        episode = Episode.open(folder)
+        report = Report(folder.name, episode.players, len(episode) / episode.game.fps)
+        for player in range(episode.players):
+            view = _View(episode, player)
+            report.findings += view.findings()
+            report.usable_player_hours += float(view.usable.sum() / episode.game.fps / 3600)
+    except InputError as error:
+        return Report(folder.name, findings=[Finding("unreadable", str(error))])
+    pressed = episode.actions.buttons.any((0, 1))
+    if unused := [name for name, is_used in zip(episode.game.buttons, pressed, strict=True) if not is_used]:
+        report.findings.append(Finding("never pressed", ", ".join(unused)))
+    return report
+
+
+class _View:
+    """One player's video and log. Arrays of n - 1 entries are about the step from each frame to the next."""
+
+    def __init__(self, episode: Episode, player: int) -> None:
+        self.game, self.fps, self.player = episode.game, episode.game.fps, player
+        self.states, self.actions = episode.states.of_players([player]), episode.actions.of_players([player])
+        self.video_frames = episode.video_frames[player]
+        self.motion = Motion.of(episode.recordings[player], self.fps, self.video_frames)
+        live = self.states.alive[0] & self.states.logged[0]
+        self.live_steps = live[:-1] & live[1:]
+        self.usable = live & (np.arange(len(live)) < self.video_frames)
+
+    def findings(self) -> list[Finding]:
+        """Also takes what is at fault out of `usable`."""
+        checks = (self._lengths, self._gaps, self._freezes, self._delay, self._turning)
+        return [Finding(kind, message, self.player) for check in checks for kind, message in check()]
+
+    def _lengths(self) -> Iterator[tuple[str, str]]:
+        present = np.flatnonzero(self.states.present[0])
+        if not len(present):
+            yield "gap", "the log covers none of the episode"
+            return
+        begins, ends, video_ends = present[0] / self.fps, (present[-1] + 1) / self.fps, self.video_frames / self.fps
+        ends_dead = not self.states.alive[0, present[-1]]
+        if abs(video_ends - ends) > LENGTH_TOLERANCE_SECONDS and not ends_dead:
+            yield "out of step", f"the video ends at {video_ends:.2f} s and the log at {ends:.2f} s"
+        elif len(self.states) / self.fps - ends > LENGTH_TOLERANCE_SECONDS:
+            yield "masked", f"ends at {ends:.2f} s, before the others"
+        if begins > LENGTH_TOLERANCE_SECONDS:
+            yield "masked", f"begins at {begins:.2f} s"
+
+    def _gaps(self) -> Iterator[tuple[str, str]]:
+        if gaps := _runs(self.states.present[0] & ~self.states.logged[0]):
+            yield "gap", f"the log has no rows for {self._spans(gaps)}"
+
+    def _freezes(self) -> Iterator[tuple[str, str]]:
+        steps = min(len(self.live_steps), len(self.motion.still))
+        still = _runs(self.motion.still[:steps] & self.live_steps[:steps])
+        if freezes := [(a, b) for a, b in still if b - a >= SHORTEST_FREEZE_SECONDS * self.fps and self._moves(a, b)]:
+            for start, stop in freezes:
+                self.usable[start + 1 : stop + 1] = False
+            yield "frozen", f"the picture stands still while the player moves, for {self._spans(freezes)}"
+
+    def _moves(self, start: int, stop: int) -> bool:
+        """Whether the picture had to change. Without poses, held inputs may be a push against a wall."""
+        metres = np.linalg.norm(np.ptp(self.states.position[0, start:stop], axis=0)) * self.game.metres_per_unit
+        if metres > 1 or np.ptp(self._turns()[start:stop].cumsum()) > 10:
+            return True
+        inputs = np.concatenate([self.actions.buttons[0, start:stop], self.actions.axes[0, start:stop]], 1)
+        return not self.states.has_poses and inputs.any(1).sum() > 3 * self.fps
+
+    def _turns(self) -> np.ndarray:
+        if self.states.has_poses or "delta_yaw" not in self.game.axes:
+            return wrapped(np.diff(self.states.yaw[0]))
+        return self.actions.axes[0, :-1, self.game.axes.index("delta_yaw")]
+
+    def _delay(self) -> Iterator[tuple[str, str]]:
+        turns, steps = self._turns(), self.live_steps & self.usable[1:]
+        reach = min(round(LONGEST_DELAY_SECONDS * self.fps), len(turns) // 3)
+        agreement = {delay: self.motion.agreement(turns, steps, delay) for delay in range(-reach, reach + 1)}
+        best = max(agreement, key=agreement.__getitem__)
+        if -agreement[0] > max(LEAST_AGREEMENT, agreement[best]):
+            yield "turning", "the picture turns the other way from the log; yaw must rise in a turn to the left"
+        elif agreement[best] > LEAST_AGREEMENT and 1 - agreement[0] > 1.3 * (1 - agreement[best]):
+            self.usable[:] = False
+            lag = f"{abs(best)} frames {'behind' if best > 0 else 'ahead of'} the log"
+            yield "out of step", f"the picture is {lag}; add {best / self.fps:+.3f} s to video_start in offsets.csv"
+
+    def _turning(self) -> Iterator[tuple[str, str]]:
+        for axis, angle in TURNS.items():
+            if not self.states.has_poses or axis not in self.game.axes:
+                continue
+            logged = self.actions.axes[0, :, self.game.axes.index(axis)]
+            posed, now, following = (
+                turns[self.live_steps]
+                for turns in (wrapped(np.diff(getattr(self.states, angle)[0])), logged[:-1], logged[1:])
+            )
+            if _mismatch(now, posed) <= LARGEST_TURN_MISMATCH:
+                continue
+            scale = float(now @ posed / (now @ now)) if now.any() else 0.0
+            cause = f"by {abs(now - posed).mean():.2f} degrees a frame"
+            if _mismatch(following, posed) <= LARGEST_TURN_MISMATCH / 2:
+                cause = "by one row: it holds the turn from the row before, not the turn to the next"
+            elif _mismatch(scale * now, posed) <= LARGEST_TURN_MISMATCH:
+                cause = f"by a factor: multiply it by {scale:.3g}"
+            yield "turning", f"{axis} disagrees with {angle} {cause}"
+
+    def _spans(self, runs: list[tuple[int, int]]) -> str:
+        seconds = sum(stop - start for start, stop in runs) / self.fps
+        places = ", ".join(f"{start / self.fps:.2f} s" for start, _ in runs[:5])
+        return f"{seconds:.2f} s in all, at {places}" + (f" and {len(runs) - 5} more places" if len(runs) > 5 else "")
+
+
+def _mismatch(turns: np.ndarray, others: np.ndarray) -> float:
+    """From 0 for the same turns to 1 for opposite ones. The floor of 30 degrees discounts a player who hardly turns."""
+    return float(abs(turns - others).sum() / max(abs(turns).sum() + abs(others).sum(), 30))
+
+
+def _runs(mask: np.ndarray) -> list[tuple[int, int]]:
+    """(start, stop) of each stretch of true values."""
+    edges = np.flatnonzero(np.diff(mask, prepend=False, append=False)).tolist()
+    return list(zip(edges[::2], edges[1::2], strict=True))
