@@ -91,7 +91,7 @@ def test_routes_climb_steps_but_not_ledges(height, reachable):
 def test_the_dataset_opens_as_any_other(episode):
     assert (episode.players, len(episode), episode.size, episode.video_frames) == (4, 700, (72, 128), (700,) * 4)
     assert episode.game == Match().game and episode.colours == COLOURS[:4]
-    assert "Freedoom" in (episode.folder.parent / "NOTICE.txt").read_text()
+    assert "Freedoom" in (episode.folder.parent / "FREEDOOM-LICENSE.txt").read_text("utf-8")
 
 
 @needs_engine

@@ -1,6 +1,7 @@
 """Records matches into a dataset."""
 
 import os
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from importlib.util import find_spec
@@ -15,13 +16,10 @@ from multiplayer_wan.footage.atomic import staged
 from multiplayer_wan.footage.episode_writer import EpisodeWriter, refuse_other_game, write_episode
 from multiplayer_wan.footage.record.match import BUTTONS, COLOURS, FPS, Control, Frame, Match, Status
 from multiplayer_wan.footage.record.network import isolation_command
+from multiplayer_wan.footage.record.supervisor import running_match
 from multiplayer_wan.footage.video import VideoWriter
 
-NOTICE = """\
-The pictures in this dataset show art from Freedoom, copyright the contributors to the Freedoom project, under the
-BSD 3-Clause licence. When you share the dataset, include Freedoom's COPYING and CREDITS files, which are at
-https://github.com/freedoom/freedoom.
-"""
+LICENCE = Path(__file__).with_name("FREEDOOM-LICENSE.txt")  # it must travel with the footage
 COLUMN_TYPES = {
     **dict.fromkeys(BUTTONS, "int8"),
     **dict.fromkeys(("delta_yaw", "delta_pitch", "x", "y", "z", "yaw", "pitch", "eye_height"), "float32"),
@@ -35,7 +33,7 @@ def record(
     """Add matches 0 to `episodes` - 1 of `match`'s seed to a dataset, and list their folders. Those there are kept."""
     if episodes < 1:
         raise InputError(f"episodes: {episodes}; the least is 1")
-    if missing := [name for name in ("vizdoom", "trimesh", "psutil") if find_spec(name) is None]:
+    if missing := [name for name in ("vizdoom", "trimesh") if find_spec(name) is None]:
         raise MpwanError(f"recording needs {missing[0]}; install it with: pip install 'multiplayer-wan[record]'")
     if os.name != "posix":
         raise MpwanError("recording needs Linux or macOS; on Windows, run it in WSL")
@@ -44,8 +42,6 @@ def record(
     match = match.replace(wad=str(match.find_wad()))  # the engines run in another folder
     refuse_other_game(out, match.game)
     isolation = isolation_command(allow_open_port)
-
-    from multiplayer_wan.footage.record.supervisor import running_match
 
     matches = [match.replace(number=number) for number in range(episodes)]
     waiting = [match for match in matches if not (out / match.name).exists()]
@@ -57,7 +53,7 @@ def record(
             ):
                 _write_players(episode, match.players, frames, progress.update)
                 _write_level(out / str(match.game.level), triangles)
-                (out / "NOTICE.txt").write_text(NOTICE)
+                shutil.copyfile(LICENCE, out / LICENCE.name)
     return [out / match.name for match in matches]
 
 

@@ -65,13 +65,13 @@ def _worker(job: Job, isolation: tuple[str, ...]) -> Iterator[Callable[[float], 
             except TimeoutError:
                 message = RuntimeError(f"it hung or was killed: nothing came from it for {seconds:g} s")
             except (EOFError, ConnectionError, pickle.UnpicklingError):
-                message = RuntimeError(f"the process that runs it ended with status {worker.wait()}")
+                status, last_words = worker.wait(), log.read_text(errors="replace").strip().splitlines()[-1:]
+                cause = f"was killed by signal {-status}" if status < 0 else f"stopped: {''.join(last_words)}"
+                message = RuntimeError(f"the process that runs it {cause}")
             if isinstance(message, OutOfStep):
                 raise message
             if isinstance(message, Exception):
-                last_words = " ".join(log.read_text(errors="replace").strip().splitlines()[-1:])
-                cause = f"{message} ({last_words})" if last_words else message
-                raise MpwanError(f"{job.match.name}: the game engine failed: {cause}")
+                raise MpwanError(f"{job.match.name}: the game engine failed: {message}")
             return message
 
         try:
