@@ -15,8 +15,8 @@ from multiplayer_wan.footage.ticks import TURNS
 LENGTH_TOLERANCE_SECONDS = 0.25
 LONGEST_DELAY_SECONDS = 5
 SHORTEST_FREEZE_SECONDS = 0.5
-LEAST_AGREEMENT = 0.6
-LARGEST_TURN_MISMATCH = 0.12
+CONVINCING = 5.5  # standard errors; chance reaches about 4 over a few hundred delays
+SMALLEST_TURN_MISMATCH, LARGE_TURN_MISMATCH = 0.02, 0.15
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def check_episode(folder: Path) -> Report:
             report.usable_player_hours += float(view.usable.sum() / episode.game.fps / 3600)
     except InputError as error:
         return Report(folder.name, findings=[Finding("unreadable", str(error))])
-    pressed = episode.actions.buttons.any((0, 1))
+    pressed = episode.actions.buttons.max((0, 1))
     if unused := [name for name, is_used in zip(episode.game.buttons, pressed, strict=True) if not is_used]:
         report.findings.append(Finding("never pressed", ", ".join(unused)))
     return report
@@ -83,8 +83,9 @@ class _View:
             yield "gap", "the log covers none of the episode"
             return
         begins, ends, video_ends = present[0] / self.fps, (present[-1] + 1) / self.fps, self.video_frames / self.fps
-        ends_dead = not self.states.alive[0, present[-1]]
-        if abs(video_ends - ends) > LENGTH_TOLERANCE_SECONDS and not ends_dead:
+        last_alive = (np.flatnonzero(self.states.alive[0]).max(initial=-1) + 1) / self.fps
+        latest = ends if last_alive == ends else np.inf  # after a last death, either file may stop first
+        if not last_alive - LENGTH_TOLERANCE_SECONDS <= video_ends <= latest + LENGTH_TOLERANCE_SECONDS:
             yield "out of step", f"the video ends at {video_ends:.2f} s and the log at {ends:.2f} s"
         elif len(self.states) / self.fps - ends > LENGTH_TOLERANCE_SECONDS:
             yield "masked", f"ends at {ends:.2f} s, before the others"
@@ -119,14 +120,17 @@ class _View:
     def _delay(self) -> Iterator[tuple[str, str]]:
         turns, steps = self._turns(), self.live_steps & self.usable[1:]
         reach = min(round(LONGEST_DELAY_SECONDS * self.fps), len(turns) // 3)
-        agreement = {delay: self.motion.agreement(turns, steps, delay) for delay in range(-reach, reach + 1)}
+        agreement = self.motion.agreement(turns, steps, range(-reach, reach + 1))
         best = max(agreement, key=agreement.__getitem__)
-        if -agreement[0] > max(LEAST_AGREEMENT, agreement[best]):
+        if -agreement[0] > max(CONVINCING, agreement[best]):
             yield "turning", "the picture turns the other way from the log; yaw must rise in a turn to the left"
-        elif agreement[best] > LEAST_AGREEMENT and 1 - agreement[0] > 1.3 * (1 - agreement[best]):
+        elif agreement[best] > CONVINCING + 1.5 * max(0, agreement[0]):
             self.usable[:] = False
-            lag = f"{abs(best)} frames {'behind' if best > 0 else 'ahead of'} the log"
-            yield "out of step", f"the picture is {lag}; add {best / self.fps:+.3f} s to video_start in offsets.csv"
+            lag = f"{abs(best)} frame{'s' * (abs(best) > 1)} {'behind' if best > 0 else 'ahead of'} the log"
+            yield (
+                "out of step",
+                f"the picture is {lag}; in offsets.csv, add {best / self.fps:+.3f} to video_start alone",
+            )
 
     def _turning(self) -> Iterator[tuple[str, str]]:
         for axis, angle in TURNS.items():
@@ -137,15 +141,15 @@ class _View:
                 turns[self.live_steps]
                 for turns in (wrapped(np.diff(getattr(self.states, angle)[0])), logged[:-1], logged[1:])
             )
-            if _mismatch(now, posed) <= LARGEST_TURN_MISMATCH:
-                continue
             scale = float(now @ posed / (now @ now)) if now.any() else 0.0
-            cause = f"by {abs(now - posed).mean():.2f} degrees a frame"
-            if _mismatch(following, posed) <= LARGEST_TURN_MISMATCH / 2:
-                cause = "by one row: it holds the turn from the row before, not the turn to the next"
-            elif _mismatch(scale * now, posed) <= LARGEST_TURN_MISMATCH:
-                cause = f"by a factor: multiply it by {scale:.3g}"
-            yield "turning", f"{axis} disagrees with {angle} {cause}"
+            mismatch, fault = _mismatch(now, posed), f"{axis} disagrees with {angle}"
+            # A small mismatch is noise, unless one simple mistake explains nearly all of it.
+            if mismatch > max(SMALLEST_TURN_MISMATCH, 4 * _mismatch(following, posed)):
+                yield "turning", f"{fault} by one row: it holds the turn from the row before, not the turn to the next"
+            elif mismatch > max(SMALLEST_TURN_MISMATCH, 4 * _mismatch(scale * now, posed)):
+                yield "turning", f"{fault} by a factor: multiply it by {scale:.3g}"
+            elif mismatch > LARGE_TURN_MISMATCH:
+                yield "turning", f"{fault} by {abs(now - posed).mean():.2f} degrees a frame"
 
     def _spans(self, runs: list[tuple[int, int]]) -> str:
         seconds = sum(stop - start for start, stop in runs) / self.fps

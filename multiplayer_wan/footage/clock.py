@@ -58,8 +58,11 @@ class Clock:
         """float [n], each row's amount, and that of the gap after it, shared out by time."""
         edges = np.stack([self.begins, self.ends], 1).ravel()
         so_far = np.append(0, np.cumsum(np.stack([amounts, in_gaps], 1).ravel()))[:-1]
+        bounds = np.arange(len(self.frames) + 1)
+        first = np.searchsorted(edges, bounds).clip(max=len(edges) - 1)  # rows on a bound all fall after it
+        at_bounds = np.where(edges[first] == bounds, so_far[first], np.interp(bounds, edges, so_far))
         # Rounding removes the running sum's error, which would turn a zero into 1e-13.
-        return np.diff(np.interp(np.arange(len(self.frames) + 1), edges, so_far)).round(10)
+        return np.diff(at_bounds).round(10)
 
     def mean(self, levels: np.ndarray) -> np.ndarray:
         """float [n], the average over each frame of a value that is held from row to row."""

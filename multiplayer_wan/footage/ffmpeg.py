@@ -138,7 +138,8 @@ def run(arguments: Sequence[str], source: Path) -> subprocess.CompletedProcess[s
 
 
 def first_error(log: str) -> str | None:
-    found = re.search(r"\[(?:error|fatal)\] *(.+)|\[warning\] *(Packet corrupt|corrupt decoded frame)", log)
+    levels = r"\[(?:error|fatal)\] *(.+)|\[warning\] *(Packet corrupt|corrupt decoded frame)"
+    found = re.search(rf"^(?:\[[^]]* @ \w+\] )*(?:{levels})", log, re.MULTILINE)
     return (found[1] or found[2]).strip() if found else None
 
 

@@ -12,6 +12,7 @@ from multiplayer_wan.footage import ffmpeg
 from multiplayer_wan.footage.episode_writer import write_episode
 from multiplayer_wan.footage.fit import Size, fit_frames, fit_game
 from multiplayer_wan.footage.layout import refuse_player_count
+from multiplayer_wan.footage.table import numbers, source_of
 from multiplayer_wan.footage.ticks import align, refuse_mixed_poses
 from multiplayer_wan.footage.video import VideoWriter
 from multiplayer_wan.world.game import Game
@@ -90,6 +91,7 @@ class ImportJob:
         for player, video in zip(players, videos, strict=True):
             frames = video.count if isinstance(video, Pictures) else video.frames_at(game.fps, player.video_start)
             logs.append(align(player.log, game, player.log_start, frames, -player.video_start))
+            _refuse_other_clock(player.log, logs[-1], game.fps)
         refuse_mixed_poses(logs)
         with write_episode(self.out, name, fit_game(game, videos[0].size, self.size)) as episode:
             for index, (player, video) in enumerate(zip(players, videos, strict=True)):
@@ -108,3 +110,13 @@ class ImportJob:
                     writer.write(fit_frames(chunk, self.size))
         else:
             ffmpeg.convert(video, target, fps, start, self.size, self.crf)
+
+
+def _refuse_other_clock(log: pd.DataFrame, ticks: pd.DataFrame, fps: float) -> None:
+    """A log in milliseconds or in frames, or with no offset for its clock, would give a dataset of wrong inputs."""
+    t, seconds = numbers(log, "t"), len(ticks) / fps
+    spans = f"{source_of(log)}: t runs from {t[0]:g} to {t[-1]:g} and the video lasts {seconds:.1f} s"
+    if len(t) > 2 and np.diff(t).min() >= 1 and t[-1] - t[0] > 5 * seconds:
+        raise InputError(f"{spans}; t must be in seconds")
+    if "present" in ticks and not ticks["present"].any():
+        raise InputError(f"{spans}, so they share no moment; give log_start in offsets.csv")

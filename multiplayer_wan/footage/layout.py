@@ -14,8 +14,8 @@ GAME_FILE = "game.yaml"
 OFFSETS_FILE = "offsets.csv"
 VIDEO_SUFFIXES = (".mp4", ".mkv", ".webm", ".mov", ".m4v", ".avi")
 LOG_SUFFIXES = (".parquet", ".csv", ".tsv")
-LITTER = (".", "~$", "__MACOSX")
-PLAYER_FOLDER = re.compile(r"player[ =_-]*(\d+)", re.IGNORECASE)
+LITTER = (".", "~$", "__MACOSX", "lost+found")
+PLAYER_FOLDER = re.compile(r"player[ =_-]*(\d+).*", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,9 @@ def find_episodes(dataset: Path | str) -> list[Path]:
     if _player_folders(dataset):
         return [dataset]
     episodes = [folder for folder in visible(dataset) if folder.is_dir() and _player_folders(folder)]
+    for folder in visible(dataset):
+        if folder.is_dir() and folder not in episodes:
+            _refuse_unnumbered_players(folder)
     if not episodes:
         raise InputError(f"{dataset}: no episodes; expected EPISODE/player=00/video.mp4 and ticks.parquet or ticks.csv")
     return episodes
@@ -71,6 +74,7 @@ def find_game_file(episode: Path) -> Path:
 def find_recordings(episode: Path) -> tuple[Recording, ...]:
     """Each player's files, in the order of the numbers in the folders' names."""
     folders = _player_folders(episode)
+    _refuse_unnumbered_players(episode)
     if not folders:
         raise InputError(f"{episode}: not an episode: it has no folders named player=00, player=01, ...")
     refuse_player_count(len(folders), episode)
@@ -94,6 +98,15 @@ def _player_folders(episode: Path) -> dict[int, Path]:
                 raise InputError(f"{episode}: '{folders[number].name}' and '{folder.name}' are both player {number}")
             folders[number] = folder
     return dict(sorted(folders.items()))
+
+
+def _refuse_unnumbered_players(episode: Path) -> None:
+    """Passing over such a folder as a stray would silently lose a player or an episode."""
+    for folder in visible(episode):
+        if folder.is_dir() and not PLAYER_FOLDER.fullmatch(folder.name.strip()):
+            suffixes = {path.suffix.lower() for path in visible(folder)}
+            if suffixes.intersection(VIDEO_SUFFIXES) and suffixes.intersection(LOG_SUFFIXES):
+                raise InputError(f"{folder}: holds a recording; name it like player=00, or move it out")
 
 
 def _only(folder: Path, stem: str, suffixes: tuple[str, ...]) -> Path:

@@ -41,13 +41,15 @@ class Minimap:
         self._cover(position[present] if present.any() else position, spare=0.3)
         image, points = self._ground.copy(), self._to_pixels(position)
         for age, (earlier, was_alive) in enumerate(reversed(self._trail)):
-            for player, point in zip(np.flatnonzero(was_alive), self._to_pixels(earlier[was_alive]), strict=True):
+            for player, point in zip(
+                np.flatnonzero(was_alive).tolist(), self._to_pixels(earlier[was_alive]), strict=True
+            ):
                 _stamp(image, mix(self._colours[player], PANEL, 0.35 + 0.6 * age / TRAIL_DOTS), point, rounded(4, 4, 2))
         if self._frame % max(1, round(self._game.fps * TRAIL_SECONDS / TRAIL_DOTS)) == 0:
             self._trail.append((position.copy(), alive.copy()))
         for slot, members in enumerate(membership):
             self._draw_group(image, slot, np.flatnonzero(members), points)
-        for player in np.flatnonzero(alive):
+        for player in np.flatnonzero(alive).tolist():
             cone = _view_cone(round(states.yaw[player, frame] / 2) * 2 % 360, self._game.camera.horizontal_fov)
             _stamp(image, self._colours[player], points[player], cone)
         for player in (*np.flatnonzero(present & ~alive), *np.flatnonzero(alive)):

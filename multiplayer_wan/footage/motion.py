@@ -35,16 +35,28 @@ class Motion:
             previous = greens[-1:]
         return cls(shift, still)
 
-    def agreement(self, turns: np.ndarray, usable: np.ndarray, delay: int) -> float:
-        """The correlation of the log's turns with the picture's, `delay` frames later; 0 if there are too few."""
-        steps = np.flatnonzero(usable)
-        steps = steps[(steps + delay >= 0) & (steps + delay < len(self.shift))]
-        logged, shown = turns[steps], self.shift[steps + delay]
-        if len(steps) < 20 or np.count_nonzero(abs(np.diff(logged)) > 0.01) < 4 or not shown.std():
-            return 0.0
-        limit = np.quantile(abs(logged[logged != 0]), 0.9)  # the picture's shift is bounded too
-        logged = logged.clip(-limit, limit)
-        return float(np.corrcoef(logged, shown)[0, 1]) if logged.std() else 0.0
+    def agreement(self, turns: np.ndarray, usable: np.ndarray, delays: range) -> dict[int, float]:
+        """How well the log's turns match the picture's, each number of frames later, in standard errors.
+
+        Changes of turning are compared, since they are sharp in time and walking sideways adds little to them.
+        """
+        logged, shown = np.diff(_without_outliers(turns)), np.diff(_without_outliers(self.shift))
+        steps = np.flatnonzero(usable[:-1] & usable[1:])
+        scores = dict.fromkeys(delays, 0.0)
+        for delay in delays:
+            shared = steps[(steps + delay >= 0) & (steps + delay < len(shown))]
+            ours, theirs = logged[shared], shown[shared + delay]
+            changes = int((abs(ours) > 0.01).sum())
+            if changes >= 5 and theirs.any():
+                correlation = ours @ theirs / np.sqrt((ours @ ours) * (theirs @ theirs))
+                # A few sharp turns in a long, calm stretch are still only a few pieces of evidence.
+                scores[delay] = float(np.arctanh(0.98 * correlation) * min(len(shared), 4 * changes) ** 0.5)
+        return scores
+
+
+def _without_outliers(values: np.ndarray) -> np.ndarray:
+    limit = np.quantile(abs(values[values != 0]), 0.8) if values.any() else 0
+    return values.clip(-limit, limit)
 
 
 def _shifts(pictures: np.ndarray) -> np.ndarray:

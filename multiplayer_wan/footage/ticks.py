@@ -40,6 +40,7 @@ def align(
             f"game '{game.name}': a button or axis cannot be named '{min(taken)}'; the log needs that name"
         )
     require_columns(log, ["t", *inputs.values()])
+    log = _without_repeats(log, list(inputs.values()))
     clock = Clock.of(_seconds(log, start), game.fps, frames)
     flags = {name: _flag(log, name, True) if name in log else np.ones(len(log), bool) for name in FLAGS}
     alive = flags["alive"] & flags["present"]
@@ -95,6 +96,12 @@ def _stack(players: Sequence[pd.DataFrame], names: Sequence[str], padding: Liter
     frames = max(map(len, players))
     arrays = [ticks[list(names)].to_numpy(np.float64) for ticks in players]
     return np.stack([np.pad(array, ((0, frames - len(array)), (0, 0)), padding) for array in arrays])
+
+
+def _without_repeats(log: pd.DataFrame, inputs: list[str]) -> pd.DataFrame:
+    """A row that was written twice must not turn the player twice."""
+    values = log[["t", *inputs, *(name for name in (*POSE, *FLAGS) if name in log)]]
+    return log[~values.eq(values.shift()).fillna(False).all(axis=1)]
 
 
 def _seconds(log: pd.DataFrame, start: float) -> np.ndarray:
