@@ -40,7 +40,7 @@ def test_numbers(tmp_path, text):
     ("text", "message"),
     [
         ('t,x\n0,5\n1,"1,234"\n', "line 3: x is '1,234': the decimal mark is unclear"),
-        ("t;x\n0;1.234,5\n", "line 2: x is '1.234,5': the decimal mark is unclear"),
+        ("t;x\n0;1.5\n1;2,5\n", "line 3: x is '2,5': the decimal mark is unclear"),
         ("t,x\n\n0,left\n", "line 3: x is 'left': expected a number"),
         ("t,x\n0,5,1,5\n", "line 2: 4 cells under a header of 2"),
         ("t,x,X\n0,1,2\n", "two columns are named 'x'"),
@@ -51,6 +51,14 @@ def test_numbers(tmp_path, text):
 def test_an_unclear_table_is_refused_with_the_place_and_cause(tmp_path, text, message):
     with pytest.raises(InputError, match=f"table.csv.*{message}"):
         numbers(table_of(tmp_path, text, ["t", "x"]), "x")
+
+
+@pytest.mark.parametrize(
+    "cells", [("1,234.5", "2,000"), ("1.234,5", "2.000"), ("1\xa0234,5", "2 000"), ("1 234.5", "2e3")]
+)
+def test_thousands_separators_that_can_be_read_in_one_way_only(tmp_path, cells):
+    table = table_of(tmp_path, "t;Eye Height\n0;{}\n1;{}\n".format(*cells), ["eye_height"])
+    assert numbers(table, "eye_height").tolist() == [1234.5, 2000]
 
 
 def test_another_encoding_is_named(tmp_path):

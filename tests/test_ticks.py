@@ -59,7 +59,7 @@ def test_aligning_twice_changes_nothing():
     once = aligned(t, fire=t % 1 > 0.5, delta_yaw=np.sin(t), pedal=np.cos(t), **STILL | {"x": t})
     assert not once["present"][0]
     assert (once["present"] & ~once["logged"]).sum() == 3
-    pd.testing.assert_frame_equal(align(once.rename(columns=str.lower), GAME), once)
+    pd.testing.assert_frame_equal(align(once, GAME), once)
 
 
 def test_eye_height_defaults_to_a_person():

@@ -12,7 +12,7 @@ from multiplayer_wan.footage import ffmpeg
 from multiplayer_wan.footage.episode_writer import write_episode
 from multiplayer_wan.footage.fit import Size, fit_frames, fit_game
 from multiplayer_wan.footage.layout import refuse_player_count
-from multiplayer_wan.footage.table import numbers, source_of
+from multiplayer_wan.footage.table import column_name, numbers, source_of
 from multiplayer_wan.footage.ticks import align, refuse_mixed_poses
 from multiplayer_wan.footage.video import VideoWriter
 from multiplayer_wan.world.game import Game
@@ -32,7 +32,7 @@ class SourcePlayer:
     """One player's recording. The two starts are what each clock reads, in seconds, when the episode starts."""
 
     video: Path | Pictures
-    log: pd.DataFrame  # the columns of a ticks file, in lower case, at any rate; errors name `log.attrs["path"]`
+    log: pd.DataFrame  # the columns of a ticks file, at any rate; errors name `log.attrs["path"]`
     video_start: float = 0.0
     log_start: float = 0.0
 
@@ -114,7 +114,7 @@ class ImportJob:
 
 def _refuse_other_clock(log: pd.DataFrame, ticks: pd.DataFrame, fps: float) -> None:
     """A log in milliseconds or in frames, or with no offset for its clock, would give a dataset of wrong inputs."""
-    t, seconds = numbers(log, "t"), len(ticks) / fps
+    t, seconds = numbers(log.rename(columns=column_name), "t"), len(ticks) / fps
     spans = f"{source_of(log)}: t runs from {t[0]:g} to {t[-1]:g} and the video lasts {seconds:.1f} s"
     if len(t) > 2 and np.diff(t).min() >= 1 and t[-1] - t[0] > 5 * seconds:
         raise InputError(f"{spans}; t must be in seconds")

@@ -16,31 +16,36 @@ from multiplayer_wan.errors import InputError
 SEPARATORS = ",;\t|"
 ROWS_SEARCHED_FOR_HEADER = 30
 TRUTH = {"true": "1", "yes": "1", "false": "0", "no": "0"}
+SPACES = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 NO_VALUE = ("", "nan", "na", "n/a", "#n/a", "null", "none", "<na>")
-GROUPED_THOUSANDS = r"[-+]?[1-9]\d{0,2}(?:,\d{3})+"
 
 
 def read_table(path: Path | str, required: Sequence[str] = ()) -> pd.DataFrame:
-    """A table with its headers stripped and lower-cased, and without blank rows or a title.
+    """A table with its headers as `column_name` spells them, and without blank rows or a title.
 
     Parquet columns keep their types. Every CSV cell stays text, stripped, and "" when blank: convert a column with
     `numbers`. The index is the line (CSV) or row (Parquet) in the file, from 1, for messages.
     """
     path = Path(path)
-    required = [name.strip().lower() for name in required]
+    required = [column_name(name) for name in required]
     try:
         table = _read_parquet(path) if path.suffix.lower() == ".parquet" else _read_csv(path, required)
     except UnicodeDecodeError:
         raise InputError(f"{path}: not UTF-8 text; save it as 'CSV UTF-8' or as Parquet") from None
     except (OSError, csv.Error, pa.ArrowException) as error:
         raise InputError(f"{path}: cannot be read as a table: {getattr(error, 'strerror', None) or error}") from None
-    table.columns = pd.Index([str(name).strip().lower() for name in table.columns])
+    table.columns = pd.Index([column_name(name) for name in table.columns])
     table = table.loc[:, table.columns != ""]
     table.attrs["path"] = str(path)
     if table.columns.has_duplicates:
         raise InputError(f"{path}: two columns are named '{table.columns[table.columns.duplicated()][0]}'")
     require_columns(table, required)
     return table
+
+
+def column_name(header: object) -> str:
+    """Stripped and lower-cased, with words joined: " Delta Yaw" is "delta_yaw"."""
+    return "_".join(str(header).lower().split())
 
 
 def require_columns(table: pd.DataFrame, names: Sequence[str], hint: str = "") -> None:
@@ -63,12 +68,8 @@ def numbers(table: pd.DataFrame, column: str) -> np.ndarray:
         return table[column].to_numpy(np.float64, na_value=np.nan, copy=True)
     text = table[column].astype("string").fillna("").str.strip().str.lower().replace(TRUTH)
     text = text.str.replace("\N{MINUS SIGN}", "-")
-    has_comma = text.str.contains(",", regex=False).to_numpy(bool)
-    if has_comma.any():
-        looks_grouped = table.attrs.get("separator") != ";" and text[has_comma].str.fullmatch(GROUPED_THOUSANDS).all()
-        if looks_grouped or text.str.contains(".", regex=False).any():
-            refuse_rows(table, has_comma, column, "the decimal mark is unclear; save without thousands separators")
-        text = text.str.replace(",", ".")
+    if text.str.contains(f"[,{SPACES}]").any():
+        text = _with_decimal_points(text, table, column)
     values = pd.to_numeric(text, errors="coerce").to_numpy(np.float64, na_value=np.nan, copy=True)
     refuse_rows(table, np.isnan(values) & ~text.isin(NO_VALUE).to_numpy(bool), column, "expected a number")
     return values
@@ -76,6 +77,25 @@ def numbers(table: pd.DataFrame, column: str) -> np.ndarray:
 
 def source_of(table: pd.DataFrame) -> str:
     return table.attrs.get("path", "table")
+
+
+def _with_decimal_points(text: pd.Series, table: pd.DataFrame, column: str) -> pd.Series:
+    """The column without thousands separators and with a point for its decimal mark, if only one reading fits it."""
+    is_number = text.str.fullmatch(rf"[-+]?[\d.,{SPACES}]+(?:e[-+]?\d+)?")
+    readings = {}
+    for mark, grouping in (".,", ",."):
+        whole = rf"(?:\d*|[1-9]\d{{0,2}}(?:[{grouping}{SPACES}]\d{{3}})+)"
+        if text[is_number].str.fullmatch(rf"[-+]?{whole}(?:[{mark}]\d*)?(?:e[-+]?\d+)?").all():
+            readings[mark] = text.str.replace(f"[{grouping}{SPACES}]", "", regex=True).str.replace(mark, ".")
+    has_comma, has_point = ((is_number & text.str.contains(mark, regex=False)).to_numpy(bool) for mark in ",.")
+    if len(readings) == 2 and not has_comma.any():
+        del readings[","]
+    elif len(readings) == 2 and table.attrs.get("separator") == ";" and not has_point.any():
+        del readings["."]  # semicolons are used because the comma is the decimal mark
+    if len(readings) != 1:
+        suspects = has_comma if has_comma.any() else is_number.to_numpy(bool)
+        refuse_rows(table, suspects, column, "the decimal mark is unclear; save without thousands separators")
+    return text.mask(is_number, *readings.values())
 
 
 def _read_parquet(path: Path) -> pd.DataFrame:
@@ -115,7 +135,7 @@ def _find_header(text: str, required: Sequence[str]) -> tuple[str, int, list[str
     """The separator, line and cells of the row with the most required names, then with the most names."""
 
     def merit(cells: list[str]) -> tuple[int, int]:
-        names = {cell.lower() for cell in cells if cell[:1].isalpha()}
+        names = {column_name(cell) for cell in cells if cell[:1].isalpha()}
         return len(names.intersection(required)), len(names)
 
     candidates = []

@@ -11,7 +11,7 @@ import pandas as pd
 
 from multiplayer_wan.errors import InputError
 from multiplayer_wan.footage.clock import Clock, wrapped
-from multiplayer_wan.footage.table import numbers, read_table, refuse_rows, require_columns, source_of
+from multiplayer_wan.footage.table import column_name, numbers, read_table, refuse_rows, require_columns, source_of
 from multiplayer_wan.world.game import Game
 from multiplayer_wan.world.state import Actions, States
 
@@ -29,16 +29,17 @@ def read_log(path: Path, game: Game) -> pd.DataFrame:
 def align(
     log: pd.DataFrame, game: Game, start: float = 0.0, frames: int | None = None, joins_at: float = 0.0
 ) -> pd.DataFrame:
-    """One row per frame, from a log with lower-case headers whose `t` reads `start` at frame 0.
+    """One row per frame, from a log whose `t` reads `start` at frame 0.
 
     The result has `frames` rows, or runs to the end of the log. It is a valid log that aligns to itself.
     The player is absent for the first `joins_at` seconds, as when the video begins late.
     """
-    inputs = {name: name.strip().lower() for name in (*game.buttons, *game.axes)}
+    inputs = {name: column_name(name) for name in (*game.buttons, *game.axes)}
     if taken := set(inputs.values()) & {"t", "eye_height", *POSE, *FLAGS}:
         raise InputError(
             f"game '{game.name}': a button or axis cannot be named '{min(taken)}'; the log needs that name"
         )
+    log = log.rename(columns=column_name)
     require_columns(log, ["t", *inputs.values()])
     log = _without_repeats(log, list(inputs.values()))
     clock = Clock.of(_seconds(log, start), game.fps, frames)
