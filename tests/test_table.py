@@ -61,6 +61,11 @@ def test_thousands_separators_that_can_be_read_in_one_way_only(tmp_path, cells):
     assert numbers(table, "eye_height").tolist() == [1234.5, 2000]
 
 
+def test_a_long_table_keeps_its_order_and_line_numbers(tmp_path):
+    table = table_of(tmp_path, "t\n" + "\n".join(map(str, range(9000))))
+    assert numbers(table, "t").tolist() == (table.index - 2).tolist() == list(range(9000))
+
+
 def test_another_encoding_is_named(tmp_path):
     with pytest.raises(InputError, match="not UTF-8"):
         table_of(tmp_path, "t,x\n0,1\n", encoding="utf-16")

@@ -9,6 +9,7 @@ import numpy as np
 from multiplayer_wan.errors import InputError
 from multiplayer_wan.footage.clock import wrapped
 from multiplayer_wan.footage.episode import Episode
+from multiplayer_wan.footage.layout import episode_name
 from multiplayer_wan.footage.motion import Motion
 from multiplayer_wan.footage.ticks import TURNS
 
@@ -47,13 +48,13 @@ class Report:
 def check_episode(folder: Path) -> Report:
     try:
         episode = Episode.open(folder)
-        report = Report(folder.name, episode.players, len(episode) / episode.game.fps)
+        report = Report(episode_name(folder), episode.players, len(episode) / episode.game.fps)
         for player in range(episode.players):
             view = _View(episode, player)
             report.findings += view.findings()
             report.usable_player_hours += float(view.usable.sum() / episode.game.fps / 3600)
     except InputError as error:
-        return Report(folder.name, findings=[Finding("unreadable", str(error))])
+        return Report(episode_name(folder), findings=[Finding("unreadable", str(error))])
     pressed = episode.actions.buttons.max((0, 1))
     if unused := [name for name, is_used in zip(episode.game.buttons, pressed, strict=True) if not is_used]:
         report.findings.append(Finding("never pressed", ", ".join(unused)))

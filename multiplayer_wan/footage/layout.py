@@ -64,6 +64,11 @@ def find_files(source: Path, pattern: str) -> dict[str, Path]:
     return files
 
 
+def episode_name(folder: Path) -> str:
+    """Also for a path such as ".". A link keeps its own name."""
+    return folder.name if folder.name.strip(".") else folder.resolve().name
+
+
 def find_game_file(episode: Path) -> Path:
     for folder in (episode, episode.parent, episode.resolve().parent):
         if (folder / GAME_FILE).is_file():
@@ -76,7 +81,9 @@ def find_recordings(episode: Path) -> tuple[Recording, ...]:
     folders = _player_folders(episode)
     _refuse_unnumbered_players(episode)
     if not folders:
-        raise InputError(f"{episode}: not an episode: it has no folders named player=00, player=01, ...")
+        inner = [folder for folder in visible(episode) if folder.is_dir() and _player_folders(folder)]
+        advice = f"name one of its episodes, such as {inner[0]}" if inner else "it has no folder named like player=00"
+        raise InputError(f"{episode}: not an episode; {advice}")
     refuse_player_count(len(folders), episode)
     starts = _read_offsets(episode / OFFSETS_FILE, list(folders))
     return tuple(

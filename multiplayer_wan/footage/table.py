@@ -1,7 +1,6 @@
 """Parquet and CSV tables, as programs and spreadsheets save them."""
 
 import csv
-import io
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -15,6 +14,7 @@ from multiplayer_wan.errors import InputError
 
 SEPARATORS = ",;\t|"
 ROWS_SEARCHED_FOR_HEADER = 30
+BATCH_ROWS = 4096
 TRUTH = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 SPACES = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 NO_VALUE = ("", "nan", "na", "n/a", "#n/a", "null", "none", "<na>")
@@ -108,30 +108,36 @@ def _read_parquet(path: Path) -> pd.DataFrame:
 
 
 def _read_csv(path: Path, required: Sequence[str]) -> pd.DataFrame:
-    text = path.read_text(encoding="utf-8-sig")
-    separator, header_line, header = _find_header(text, required)
+    separator, header_line, header = _find_header(path, required)
     if not any(header):
         raise InputError(f"{path}: the file is empty")
-    rows = {}
-    for line, cells in _rows(text, separator):
-        if line > header_line and cells != header:
-            if any(cells[len(header) :]):
-                raise InputError(f"{path}, line {line}: {len(cells)} cells under a header of {len(header)}")
-            rows[line] = (cells + [""] * len(header))[: len(header)]
-    table = pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="line"), header, dtype=str)
+
+    def body() -> Iterator[tuple[int, list[str]]]:
+        for line, cells in _rows(path, separator):
+            if line > header_line and cells != header:
+                if any(cells[len(header) :]):
+                    raise InputError(f"{path}, line {line}: {len(cells)} cells under a header of {len(header)}")
+                yield line, (cells + [""] * len(header))[: len(header)]
+
+    # Packed a batch at a time, since Python's own strings take ten times the room of the file.
+    rows, batches = body(), list[pd.DataFrame]()
+    while (batch := dict(islice(rows, BATCH_ROWS))) or not batches:
+        batches.append(pd.DataFrame(list(batch.values()), pd.Index(list(batch), name="line"), header, dtype=str))
+    table = pd.concat(batches)
     table.attrs["separator"] = separator
     return table
 
 
-def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+def _rows(path: Path, separator: str) -> Iterator[tuple[int, list[str]]]:
     """The line number and stripped cells of each row that is not blank."""
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    for row in reader:
-        if any(cells := [cell.strip() for cell in row]):
-            yield reader.line_num, cells
+    with path.open(encoding="utf-8-sig") as file:
+        reader = csv.reader(file, delimiter=separator, skipinitialspace=True)
+        for row in reader:
+            if any(cells := [cell.strip() for cell in row]):
+                yield reader.line_num, cells
 
 
-def _find_header(text: str, required: Sequence[str]) -> tuple[str, int, list[str]]:
+def _find_header(path: Path, required: Sequence[str]) -> tuple[str, int, list[str]]:
     """The separator, line and cells of the row with the most required names, then with the most names."""
 
     def merit(cells: list[str]) -> tuple[int, int]:
@@ -140,7 +146,7 @@ def _find_header(text: str, required: Sequence[str]) -> tuple[str, int, list[str
 
     candidates = []
     for separator in SEPARATORS:
-        rows = list(islice(_rows(text, separator), ROWS_SEARCHED_FOR_HEADER))
+        rows = list(islice(_rows(path, separator), ROWS_SEARCHED_FOR_HEADER))
         if not any(merit(cells)[0] for _, cells in rows):
             # Free text further down may hold more names than the header, but a title fills few cells.
             filled = [sum(map(bool, cells)) for _, cells in rows]

@@ -7,7 +7,7 @@ from pathlib import Path
 from multiplayer_wan.errors import InputError
 from multiplayer_wan.footage.atomic import staged
 from multiplayer_wan.footage.importers import ImportJob, SourcePlayer, importer
-from multiplayer_wan.footage.layout import find_episodes, find_game_file, find_recordings, visible
+from multiplayer_wan.footage.layout import episode_name, find_episodes, find_game_file, find_recordings, visible
 from multiplayer_wan.footage.ticks import read_log
 from multiplayer_wan.world.game import Game
 
@@ -24,7 +24,7 @@ def import_episodes(job: ImportJob) -> None:
                 raise InputError(f"{game_file}: level: there is no file {level}")
             game = game.replace(level=level.name)
             companions.append(level)
-        job.add(folder.name if folder.name.strip(".") else folder.resolve().name, game, partial(_players, folder, game))
+        job.add(episode_name(folder), game, partial(_players, folder, game))
         for companion in companions:
             if not (job.out / companion.name).exists():
                 with staged(job.out / companion.name) as copy:
