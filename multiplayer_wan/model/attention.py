@@ -1,6 +1,6 @@
 """Attention in plain PyTorch, for the CPU and for training.
 
-Queries, keys and values are [batch, tokens, heads, d] throughout.
+Queries, keys and values are [batch, tokens, heads, d] unless stated.
 """
 
 from collections import defaultdict
@@ -15,8 +15,8 @@ from torch import Tensor
 from multiplayer_wan.model.rule import Layout, run_of_token
 
 KEY_MULTIPLE = 32  # key lists are padded to this, so that more of them share a product
-CPU_SCORES = 4_000_000  # scores of one product that still fit the processor's cache
-CPU_GATHERED = 16_000_000  # values gathered at a time, likewise
+CPU_SCORES = 4_000_000  # one head's scores in a product that still fits the processor's cache
+CPU_GATHERED = 12_000_000  # values gathered at a time, likewise
 
 
 class KeysValues(NamedTuple):
@@ -26,109 +26,127 @@ class KeysValues(NamedTuple):
 
 def attend(q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
     """Dense attention. `bias` [batch or 1, G, keys] is added to the logits of G equal, consecutive sets of queries."""
-    q, k, v = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
-    sets = bias.shape[1]
+    return _attend_heads_first(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), bias).transpose(1, 2)
+
+
+def _attend_heads_first(q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
+    """Tensors are [batch, heads, tokens, d]. A bias shorter than the keys applies to the last ones."""
+    sets, unbiased = bias.shape[1], k.shape[2] - bias.shape[2]
     bias = bias.to(q.dtype)[:, None, :, None]
     if q.is_cuda:
-        mask = bias.expand(-1, -1, -1, q.shape[2] // sets, -1).flatten(2, 3)
-        return F.scaled_dot_product_attention(q, k, v, mask).transpose(1, 2)
+        mask = F.pad(bias, (unbiased, 0)).expand(-1, -1, -1, q.shape[2] // sets, -1).flatten(2, 3)
+        return F.scaled_dot_product_attention(q, k, v, mask)
     # PyTorch's fused CPU kernel runs at a third of the rate of these two products in bfloat16.
-    logits = ((q * q.shape[-1] ** -0.5) @ k.mT).unflatten(2, (sets, -1)).add_(bias)
-    return (logits.softmax(-1, dtype=v.dtype).flatten(2, 3) @ v).transpose(1, 2)
+    logits = (q * q.shape[-1] ** -0.5) @ k.mT
+    with torch.no_grad():  # adding a constant changes no gradient
+        logits.unflatten(2, (sets, -1))[..., unbiased:].add_(bias)
+    return logits.softmax(-1, dtype=v.dtype) @ v
 
 
 def attend_along_time(q: Tensor, fresh: KeysValues, past: KeysValues | None, bias: Tensor) -> Tensor:
     """Each token reads the same place in other frames. Tensors are [views, frames, places * heads, d]."""
-    k, v = fresh if past is None else (torch.cat(pair, 1) for pair in zip(past, fresh, strict=True))
-    if q.is_cuda:  # fused kernels pad a few queries to a whole tile
-        logits = torch.einsum("vfxd,vgxd->vxfg", q * q.shape[-1] ** -0.5, k) + bias
-        return torch.einsum("vxfg,vgxd->vfxd", logits.softmax(-1).to(v.dtype), v)
-    return attend(q, k, v, bias[None])
+    sources, scale = [past, fresh] if past else [fresh], q.shape[-1] ** -0.5
+    if torch.compiler.is_compiling():  # fused into sweeps that read the cache where it lies
+        logits = torch.cat([(q[:, :, None].float() * k[:, None]).sum(-1) for k, _ in sources], 2)
+        weights = (logits * scale + bias[..., None]).softmax(2).split([k.shape[1] for k, _ in sources], 2)
+        parts = [(weight[..., None] * v[:, None]).sum(2) for weight, (_, v) in zip(weights, sources, strict=True)]
+        return sum(parts[1:], parts[0]).to(q.dtype)
+    k, v = (torch.cat([x.transpose(1, 2) for x in part], 2) for part in zip(*sources, strict=True))
+    logits = (q.transpose(1, 2) * scale) @ k.mT + bias.to(q.dtype)
+    return (logits.softmax(-1, dtype=v.dtype) @ v).transpose(1, 2)
 
 
 class Gather(NamedTuple):
     """Each stream's chunk lists the keys that it may read. Lists of one length form a bucket: one batched product."""
 
-    queries: Tensor  # token numbers, bucket by bucket
+    heads: int  # taken at a time
+    queries: Tensor  # rows of [batch * tokens * heads, d], in the order bucket, list, head, token
     keys: Tensor
     restore: Tensor  # puts the queries back in order
-    biases: list[Tensor]  # [lists, frames of a chunk, keys] for each bucket
-    query_counts: list[int]
+    query_counts: list[int]  # rows in each bucket
     key_counts: list[int]
-
-    @property
-    def pairs(self) -> int:
-        """Query-key pairs computed, padding included."""
-        return sum(count * bias.shape[2] for count, bias in zip(self.query_counts, self.biases, strict=True))
+    biases: list[Tensor]  # [lists, frames of a chunk, last keys] for each bucket
 
 
-@lru_cache(maxsize=4)  # every layer and denoising step of a chunk asks for the same one
-def plan_gather(packed_rule: bytes, layout: Layout, device: torch.device) -> Gather:
+def _key_lists(rule: np.ndarray, layout: Layout) -> dict[tuple[int, int], list[tuple[np.ndarray, ...]]]:
+    """Queries, keys and mask of each stream's chunk, by their sizes. Keys that need the mask come last."""
     query_sizes, key_run = layout.query_sizes, run_of_token(layout.key_sizes)
-    rule = np.frombuffer(packed_rule, bool).reshape(-1, len(query_sizes), len(layout.key_sizes))
     query_ends = query_sizes.cumsum()
-    buckets = defaultdict(list)
+    lists = defaultdict(list)
     for sample, allowed in enumerate(rule):
         for run in np.flatnonzero(query_sizes)[:: layout.chunk]:
             reads = allowed[run : run + layout.chunk]
             queries = np.arange(query_ends[run] - query_sizes[run], query_ends[run + layout.chunk - 1])
-            wanted = np.flatnonzero(reads.any(0)[key_run])
+            always, ever = reads.all(0), reads.any(0)
+            wanted = np.concatenate([np.flatnonzero(runs[key_run]) for runs in (always, ever & ~always)])
             keys = np.resize(wanted, -(-len(wanted) // KEY_MULTIPLE) * KEY_MULTIPLE)
             mask = reads[:, key_run[keys]]
             mask[:, len(wanted) :] = False
             entry = (queries + sample * query_ends[-1], keys + sample * len(key_run), mask)
-            buckets[len(queries), len(keys)].append(entry)
+            lists[len(queries), len(keys)].append(entry)
+    return lists
 
-    parts = []
-    for (query_count, key_count), entries in buckets.items():
-        step = max(1, CPU_SCORES // (query_count * key_count)) if device.type == "cpu" else len(entries)
-        parts += [
-            [np.stack(column) for column in zip(*entries[start : start + step], strict=True)]
-            for start in range(0, len(entries), step)
-        ]
-    query_order, key_order = (np.concatenate([part[column].ravel() for part in parts]) for column in (0, 1))
+
+@lru_cache(maxsize=2)  # every layer and denoising step of a chunk asks for the same one
+def plan_gather(packed_rule: bytes, layout: Layout, heads: int, d: int, device: torch.device) -> Gather:
+    rule = np.frombuffer(packed_rule, bool).reshape(-1, len(layout.query_sizes), len(layout.key_sizes))
+    on_cpu, buckets = device.type == "cpu", []
+    for (query_count, key_count), entries in _key_lists(rule, layout).items():
+        step = max(1, CPU_SCORES // (query_count * key_count)) if on_cpu else len(entries)
+        for start in range(0, len(entries), step):
+            buckets.append([np.stack(column) for column in zip(*entries[start : start + step], strict=True)])
+    queries, keys, masks = zip(*buckets, strict=True)
+
+    most = max(2, CPU_GATHERED // (d * sum(part.size for part in keys))) if on_cpu else heads
+    heads = max(count for count in range(1, most + 1) if heads % count == 0)
+    head = torch.arange(heads, device=device)[:, None]
+    query_rows, key_rows = (
+        torch.cat([(torch.from_numpy(part).to(device)[:, None] * heads + head).flatten() for part in parts])
+        for parts in (queries, keys)
+    )
     return Gather(
-        *(torch.from_numpy(order).to(device) for order in (query_order, key_order, query_order.argsort())),
-        biases=[torch.from_numpy(part[2]).to(device).float().log() for part in parts],
-        query_counts=[part[0].size for part in parts],
-        key_counts=[part[1].size for part in parts],
+        heads,
+        query_rows,
+        key_rows,
+        restore=torch.empty_like(query_rows).scatter_(0, query_rows, torch.arange(len(query_rows), device=device)),
+        query_counts=[heads * part.size for part in queries],
+        key_counts=[heads * part.size for part in keys],
+        biases=[torch.from_numpy(mask[..., mask.all((0, 1)).argmin() :]).to(device).float().log() for mask in masks],
     )
 
 
-def _attend_gathered(q: Tensor, sources: list[KeysValues], gather: Gather) -> Tensor:
-    def in_buckets(x: Tensor, order: Tensor, counts: list[int]) -> list[Tensor]:
-        parts = x.flatten(0, 1).index_select(0, order).split(counts)
-        return [part.unflatten(0, (len(bias), -1)) for part, bias in zip(parts, gather.biases, strict=True)]
+def _attend_gathered(gather: Gather, q: Tensor, *keys_and_values: Tensor) -> Tensor:
+    def in_buckets(sources: tuple[Tensor, ...], rows: Tensor, counts: list[int]) -> list[Tensor]:
+        x = torch.cat(sources, 1) if len(sources) > 1 else sources[0]
+        parts = zip(x.flatten(0, 2).index_select(0, rows).split(counts), gather.biases, strict=True)
+        return [part.unflatten(0, (len(bias), gather.heads, -1)) for part, bias in parts]
 
-    def some_heads(q: Tensor, *keys_and_values: Tensor) -> Tensor:
-        k, v = (torch.cat(x, 1) if len(x) > 1 else x[0] for x in (keys_and_values[::2], keys_and_values[1::2]))
-        buckets = zip(
-            in_buckets(q, gather.queries, gather.query_counts),
-            in_buckets(k, gather.keys, gather.key_counts),
-            in_buckets(v, gather.keys, gather.key_counts),
-            gather.biases,
-            strict=True,
-        )
-        out = torch.cat([attend(*bucket).flatten(0, 1) for bucket in buckets])
-        return out.index_select(0, gather.restore).view(q.shape)
-
-    step = max(1, CPU_GATHERED // (len(gather.keys) * q.shape[3]))
-    tensors = [q, *(tensor for source in sources for tensor in source)]
-    if q.is_cuda or step >= q.shape[2]:
-        return some_heads(*tensors)
-    return torch.cat([some_heads(*part) for part in zip(*(x.split(step, 2) for x in tensors), strict=True)], 2)
+    buckets = zip(
+        in_buckets((q,), gather.queries, gather.query_counts),
+        in_buckets(keys_and_values[::2], gather.keys, gather.key_counts),
+        in_buckets(keys_and_values[1::2], gather.keys, gather.key_counts),
+        gather.biases,
+        strict=True,
+    )
+    out = torch.cat([_attend_heads_first(*bucket).flatten(0, 2) for bucket in buckets])
+    return out.index_select(0, gather.restore).view(q.shape)
 
 
 def _by_rule(
-    q: Tensor, tensors: list[Tensor], rule: Tensor, sizes: list[int], players: int, frames: int, past: int, chunk: int
+    tensors: list[Tensor], rule: Tensor, sizes: list[int], players: int, frames: int, past: int, chunk: int
 ) -> Tensor:
-    gather = plan_gather(rule.numpy().tobytes(), Layout(tuple(sizes), players, frames, past, chunk), q.device)
-    return _attend_gathered(q, [KeysValues(*tensors[i : i + 2]) for i in range(0, len(tensors), 2)], gather)
+    """`tensors` are the queries, then keys and values of the cache, if any, and of the pass."""
+    q, layout = tensors[0], Layout(tuple(sizes), players, frames, past, chunk)
+    gather = plan_gather(rule.numpy().tobytes(), layout, *q.shape[2:], q.device)
+    if gather.heads == q.shape[2]:
+        return _attend_gathered(gather, *tensors)
+    some_heads = zip(*(x.split(gather.heads, 2) for x in tensors), strict=True)
+    return torch.cat([_attend_gathered(gather, *part) for part in some_heads], 2)
 
 
 # Opaque to the compiler, because the buckets change with the groups and the graph must not.
 _by_rule_op = torch.library.custom_op("mpwan::attend_by_rule", _by_rule, mutates_args=())
-_by_rule_op.register_fake(lambda q, *_: q.new_empty(q.shape))
+_by_rule_op.register_fake(lambda tensors, *_: tensors[0].new_empty(tensors[0].shape))
 
 
 class GatheredAttention(NamedTuple):
@@ -142,10 +160,11 @@ class GatheredAttention(NamedTuple):
         run = _by_rule_op if torch.compiler.is_compiling() else _by_rule
         layout = self.layout
         shape = (list(layout.sizes), layout.players, layout.frames, layout.past_frames, layout.chunk)
-        return run(q, [*(past or ()), *fresh], self.rule, *shape)
+        return run([q, *(past or ()), *fresh], self.rule, *shape)
 
     def along_time(self, q: Tensor, fresh: KeysValues, past: KeysValues | None) -> Tensor:
         return attend_along_time(q, fresh, past, self.time_bias)
 
     def computed_pairs(self) -> int:
-        return plan_gather(self.rule.numpy().tobytes(), self.layout, self.time_bias.device).pairs
+        lists = _key_lists(self.rule.numpy(), self.layout)
+        return sum(queries * keys * len(entries) for (queries, keys), entries in lists.items())

@@ -6,6 +6,7 @@ import torch
 import triton
 import triton.language as tl
 from torch import Tensor
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 LOG2_E = tl.constexpr(1.4426950408889634)
 
@@ -18,23 +19,21 @@ class TileShape(NamedTuple):
 
 
 def tile_shape(device: torch.device, dtype: torch.dtype) -> TileShape:
-    """The largest tiles that fit the card's shared memory."""
+    """The fastest of those timed on an H100, with a shorter pipeline on cards that have less shared memory."""
     if dtype == torch.float32:
         return TileShape(32, 32, 4, 1)
-    if torch.cuda.get_device_capability(device)[0] in (9, 10):
-        return TileShape(128, 128, 8, 3)
-    return TileShape(128, 64, 8, 2)
+    return TileShape(64, 64, 4, 5 if torch.cuda.get_device_capability(device)[0] in (9, 10) else 3)
 
 
 @triton.jit
 def _joint_kernel(
     q_ptr: tl.tensor,
-    k_ptr: tl.tensor,
-    v_ptr: tl.tensor,
-    past_k_ptr: tl.tensor,
-    past_v_ptr: tl.tensor,
+    fresh_k: tl.tensor_descriptor,
+    fresh_v: tl.tensor_descriptor,
+    past_k: tl.tensor_descriptor,
+    past_v: tl.tensor_descriptor,
     tiles_ptr: tl.tensor,
-    counts_ptr: tl.tensor,
+    ends_ptr: tl.tensor,
     query_bits_ptr: tl.tensor,
     key_bits_ptr: tl.tensor,
     out_ptr: tl.tensor,
@@ -53,46 +52,45 @@ def _joint_kernel(
     QUERY_TILES: tl.constexpr = (OWN + HUBS + M - 1) // M
     FRESH: tl.constexpr = PLAYERS * OWN + HUBS
     WIDTH: tl.constexpr = HEADS * D
-    head, sample = tl.program_id(1), tl.program_id(2).to(tl.int64)
+    head, sample = tl.program_id(1), tl.program_id(2)
     player = tl.program_id(0) // QUERY_TILES
     block = sample * PLAYERS + player
     tile = sample * PLAYERS * QUERY_TILES + tl.program_id(0)
     row = tl.program_id(0) % QUERY_TILES * M + tl.arange(0, M)
-    token = sample * FRESH + tl.where(row < OWN, player * OWN + row, (PLAYERS - 1) * OWN + row)
+    token = sample.to(tl.int64) * FRESH + tl.where(row < OWN, player * OWN + row, (PLAYERS - 1) * OWN + row)
     channel = head * D + tl.arange(0, D)
-    column = tl.arange(0, N)
-    within = column[:, None] * WIDTH + channel[None, :]
 
     q = tl.load(q_ptr + token[:, None] * WIDTH + channel[None, :], (row < OWN + HUBS)[:, None], 0.0)
     query_bits = tl.load(query_bits_ptr + row, row < OWN + HUBS, 0)
     key_bits_ptr += block * (PAST + FRESH)
-    tiles_ptr += tile * KEY_TILES * 2
-    whole, count = tl.load(counts_ptr + 2 * tile), tl.load(counts_ptr + 2 * tile + 1)
+    tiles_ptr += tile * KEY_TILES * 3
 
     scale = LOG2_E * D**-0.5
     peak = tl.full([M], -1e30, tl.float32)  # finite, so that a row with no key yet gives no NaN
     total = tl.zeros([M], tl.float32)
     out = tl.zeros([M, D], tl.float32)
-    for masked in tl.static_range(2):
-        for index in range(whole if masked else 0, count if masked else whole):
-            start = tl.load(tiles_ptr + 2 * index)
-            cached = start < PAST
-            offset = tl.where(cached, sample * PAST + start, sample * FRESH + start - PAST) * WIDTH
-            keys = tl.where(cached, past_k_ptr, k_ptr) + offset + within
-            values = tl.where(cached, past_v_ptr, v_ptr) + offset + within
-            if masked:
-                inside = start + column < tl.load(tiles_ptr + 2 * index + 1)
-                key_bits = tl.load(key_bits_ptr + start + column, inside, 0)
-                logits = tl.dot(q, tl.trans(tl.load(keys, inside[:, None], 0.0)), input_precision="ieee")
+    end = 0
+    for kind in tl.static_range(4):
+        keys, values = (past_k, past_v) if kind < 2 else (fresh_k, fresh_v)
+        origin = sample * PAST if kind < 2 else sample * FRESH - PAST
+        begin, end = end, tl.load(ends_ptr + 4 * tile + kind).to(tl.int32)
+        for index in range(begin, end):
+            start = tl.load(tiles_ptr + 3 * index).to(tl.int32)
+            logits = tl.dot(q, keys.load([origin + start, head * D]).T, input_precision="ieee")
+            if kind % 2:  # the keys differ in who may read them
+                key = start + tl.arange(0, N)
+                key_bits = tl.load(key_bits_ptr + key, key < tl.load(tiles_ptr + 3 * index + 1), 0)
                 logits = tl.where((query_bits[:, None] & key_bits[None, :]) != 0, logits, float("-inf"))
-                v = tl.load(values, inside[:, None], 0.0)
-            else:
-                logits = tl.dot(q, tl.trans(tl.load(keys)), input_precision="ieee")
-                v = tl.load(values)
-            new_peak = tl.maximum(peak, tl.max(logits, 1) * scale)
-            weights = tl.exp2(logits * scale - new_peak[:, None])
+                new_peak = tl.maximum(peak, tl.max(logits, 1) * scale)
+                lowered = new_peak
+            else:  # a row reads all of them or none, which costs nothing per key
+                reads = (query_bits & tl.load(tiles_ptr + 3 * index + 2)) != 0
+                new_peak = tl.where(reads, tl.maximum(peak, tl.max(logits, 1) * scale), peak)
+                lowered = tl.where(reads, new_peak, float("inf"))
+            weights = tl.exp2(logits * scale - lowered[:, None])
             decay = tl.exp2(peak - new_peak)
             total = total * decay + tl.sum(weights, 1)
+            v = values.load([origin + start, head * D])
             out = tl.dot(weights.to(v.dtype), v, out * decay[:, None], input_precision="ieee")
             peak = new_peak
 
@@ -112,7 +110,7 @@ def joint(
     past_k: Tensor,
     past_v: Tensor,
     tiles: Tensor,
-    counts: Tensor,
+    ends: Tensor,
     query_bits: Tensor,
     key_bits: Tensor,
     shape: list[int],
@@ -128,8 +126,9 @@ def joint(
     hub_weight = q.new_empty(batch, players, hubs, heads, 1, dtype=torch.float32)
     queries, keys, warps, stages = shape
     _joint_kernel[players * query_tiles, heads, batch](
-        *(x.contiguous() for x in (q, k, v, past_k, past_v, tiles, counts, query_bits, key_bits)),
-        *(out, hub_out, hub_weight),
+        q.contiguous(),
+        *(TensorDescriptor.from_tensor(x.reshape(-1, heads * d), [keys, d]) for x in (k, v, past_k, past_v)),
+        *(tiles, ends, query_bits, key_bits, out, hub_out, hub_weight),
         *(players, own, hubs, past_k.shape[1], key_tiles, heads, d, queries, keys),
         num_warps=warps,
         num_stages=stages,

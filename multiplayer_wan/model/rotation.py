@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from multiplayer_wan.model.config import ModelConfig
@@ -18,13 +19,16 @@ def turns(angles: np.ndarray) -> Tensor:
 
 def rotate(x: Tensor, turn: Tensor) -> Tensor:
     """Turn neighbouring channels of x [..., heads, d] by `turn` [..., d / 2, 2], alike in every head."""
-    pairs, turn = x.float().unflatten(-1, (-1, 2)), turn.unsqueeze(-3)
-    if torch.compiler.is_compiling():  # the compiler fuses real arithmetic only; uncompiled, complex is far quicker
-        (u, v), (cos, sin) = pairs.unbind(-1), turn.unbind(-1)
-        turned = torch.stack([(u * cos - v * sin).to(x.dtype), (u * sin + v * cos).to(x.dtype)], -1)
-    else:
-        turned = torch.view_as_real(torch.view_as_complex(pairs) * torch.view_as_complex(turn))
-    return turned.flatten(-2).to(x.dtype)
+    wide, turn = x.float(), turn.unsqueeze(-3)
+    if not torch.compiler.is_compiling():
+        turned = torch.view_as_complex(wide.unflatten(-1, (-1, 2))) * torch.view_as_complex(turn)
+        return torch.view_as_real(turned).flatten(-2).to(x.dtype)
+    # The compiler cannot fuse complex numbers. It fuses shifted rows into the norm before them, unlike strided pairs.
+    cos, sin = turn.unbind(-1)
+    cos, sin = torch.stack([cos, cos], -1).flatten(-2), torch.stack([-sin, sin], -1).flatten(-2)
+    is_first = torch.arange(x.shape[-1], device=x.device) % 2 == 0
+    partner = torch.where(is_first, F.pad(wide, (-1, 1)), F.pad(wide, (1, -1)))
+    return (wide * cos + partner * sin).to(x.dtype)
 
 
 def stream_angles(config: ModelConfig, frames: np.ndarray, codes: np.ndarray | None = None) -> np.ndarray:

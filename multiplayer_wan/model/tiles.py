@@ -55,8 +55,10 @@ def _tiling(layout: Layout, shape: kernels.TileShape) -> _Tiling:
 class TiledAttention(NamedTuple):
     """The attentions of a pass that read the cache, which they read in place. Forward only."""
 
-    tiles: Tensor  # int32 [B, P, query tiles, key tiles, 2]: whole tiles first, then those that need a mask
-    counts: Tensor  # int32 [B, P, query tiles, 2]: how many are whole, and how many are read at all
+    # Tiles are sorted into four kinds: the cache's, then the pass's; in each, those whose keys all have the same
+    # readers, then the mixed ones. Tiles that nobody reads come last and are never touched.
+    tiles: Tensor  # [B, P, query tiles, key tiles, 3]: first key, end, and the bits of its readers
+    ends: Tensor  # [B, P, query tiles, 4]: where each kind ends
     query_bits: Tensor  # [queries of a block]: one bit for each run
     key_bits: Tensor  # [B, P, keys]: the bits of the runs that may read the key
     time_bias: Tensor
@@ -69,30 +71,36 @@ class TiledAttention(NamedTuple):
         hubs = rule[:, None, players * layout.frames :] & (tiling.key_owner == np.arange(players)[:, None, None])
         reads = np.concatenate([own, hubs], axis=2)  # [B, P, runs of a block, key runs]
 
-        some = tiling.query_cover @ reads @ tiling.key_cover > 0
-        whole = (tiling.query_cover @ ~reads @ tiling.key_cover == 0) & (np.diff(tiling.key_tiles)[:, 0] == shape.keys)
-        order = np.argsort(2 - some.astype(np.int8) - whole, kind="stable")
         bit = (1 << np.arange(reads.shape[2])).astype(np.int32 if reads.shape[2] < 32 else np.int64)
+        first, end = tiling.key_tiles.T
+
+        # [B, P, runs of a block, key tiles], then [B, P, query tiles, key tiles]
+        some = reads @ tiling.key_cover > 0
+        partly = some & ((~reads @ tiling.key_cover > 0) | (end - first < shape.keys))
+        needed, mixed = tiling.query_cover @ some > 0, tiling.query_cover @ partly > 0
+        kind = np.where(needed, 2 * (first >= layout.past_frames * sum(layout.sizes)) + mixed, 4).astype(np.int8)
+        order = np.argsort(kind, kind="stable")
+        readers = np.take_along_axis((bit @ some)[:, :, None], order, -1)
 
         def on_device(array: np.ndarray) -> Tensor:
-            return torch.from_numpy(array).to(time_bias.device)
+            return torch.from_numpy(np.ascontiguousarray(array, bit.dtype)).to(time_bias.device)
 
         return cls(
-            tiles=on_device(tiling.key_tiles.astype(np.int32)[order]),
-            counts=on_device(np.stack([whole.sum(-1), some.sum(-1)], -1, dtype=np.int32)),
+            tiles=on_device(np.stack([first[order], end[order], readers], -1)),
+            ends=on_device((kind[..., None] <= np.arange(4)).sum(-2)),
             query_bits=on_device(bit[tiling.query_run]),
-            key_bits=on_device(bit @ reads)[..., on_device(tiling.key_run)],
+            key_bits=on_device(bit @ reads).index_select(-1, on_device(tiling.key_run)),
             time_bias=time_bias,
             shape=shape,
         )
 
     def joint(self, q: Tensor, fresh: KeysValues, past: KeysValues | None) -> Tensor:
         assert past is not None
-        return kernels.joint(q, *fresh, *past, self.tiles, self.counts, self.query_bits, self.key_bits, [*self.shape])
+        return kernels.joint(q, *fresh, *past, self.tiles, self.ends, self.query_bits, self.key_bits, [*self.shape])
 
     def along_time(self, q: Tensor, fresh: KeysValues, past: KeysValues | None) -> Tensor:
         assert past is not None
         return kernels.along_time(q, *fresh, *past, self.time_bias)
 
     def computed_pairs(self) -> int:
-        return int(self.counts[..., 1].sum()) * self.shape.queries * self.shape.keys
+        return int(self.ends[..., -1].sum()) * self.shape.queries * self.shape.keys

@@ -1,0 +1,92 @@
+"""Wan2.2's own files: the backbone, the VAE and the text encoder. Sizes are read off the tensors."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from accelerate import init_empty_weights
+from diffsynth.models.wan_video_text_encoder import WanTextEncoder
+from diffsynth.models.wan_video_vae import VideoVAE38_, WanVideoVAE38
+from torch import Tensor
+
+from multiplayer_wan.checkpoint.hub import locate
+from multiplayer_wan.checkpoint.weights import Weights
+from multiplayer_wan.errors import InputError
+from multiplayer_wan.model.codec import WanCodec
+from multiplayer_wan.model.config import ModelConfig
+from multiplayer_wan.model.text import encode_captions
+
+WAN = "Wan-AI/Wan2.2-TI2V-5B"
+BACKBONE = "diffusion_pytorch_model*.safetensors"
+HEAD_DIM = 128
+
+# Each part lies at the top of Wan's repository, and in a subfolder of the Multics bundle.
+_VAE = ("Wan2.2_VAE.pth", f"{WAN}/Wan2.2_VAE.pth")
+_ENCODER = ("models_t5_umt5-xxl-enc-bf16.pth", "Wan-AI/Wan2.1-T2V-1.3B/models_t5_umt5-xxl-enc-bf16.pth")
+_TOKENIZER = ("google/umt5-xxl/", "Wan-AI/Wan2.1-T2V-1.3B/google/umt5-xxl/")
+
+
+def backbone_sizes(weights: Weights) -> dict[str, int]:
+    dim = len(weights["patch_embedding.bias"])
+    if dim == ModelConfig().dim:  # the real model, whose sizes are known: any other shape is a fault to name
+        return {name: getattr(ModelConfig(), name) for name in ("dim", "heads", "layers", "ffn_dim", "text_dim")}
+    return {
+        "dim": dim,
+        "heads": max(1, dim // HEAD_DIM),
+        "layers": weights.count("blocks"),
+        "ffn_dim": len(weights["blocks.0.ffn.0.bias"]),
+        "text_dim": weights["text_embedding.0.weight"].shape[-1],
+        "freq_dim": weights["time_embedding.0.weight"].shape[-1],
+    }
+
+
+def read_backbone(source: str | Path) -> Weights:
+    folder = locate(source, [BACKBONE])
+    shards = [Weights.read(path) for path in sorted(folder.glob(BACKBONE))]
+    if not shards:
+        raise InputError(f"{source}: there is no {BACKBONE}")
+    return Weights(folder / BACKBONE, {key: tensor for shard in shards for key, tensor in shard.items()})
+
+
+def empty_vae(dim: int = 160, decoder_dim: int = 256) -> WanVideoVAE38:
+    with init_empty_weights():  # unlike `torch.device("meta")`, this leaves the latents' mean and std real
+        vae = WanVideoVAE38()
+        vae.model = VideoVAE38_(dim=dim, dec_dim=decoder_dim)
+    return vae
+
+
+@dataclass(frozen=True)
+class WanParts:
+    """The frozen parts that a model borrows from its base: a Wan repository or a Multics bundle."""
+
+    source: str | Path
+
+    def download(self) -> None:
+        locate(self.source, [*_VAE, *_ENCODER, *_TOKENIZER])
+
+    def codec(self, device: torch.device, dtype: torch.dtype) -> WanCodec:
+        weights = Weights.read(self._find(_VAE))
+        vae = empty_vae(len(weights["encoder.conv1.bias"]), weights["decoder.head.2.weight"].shape[1])
+        weights.fill(vae.model, device, dtype)
+        return WanCodec(vae)
+
+    def encode(self, captions: Sequence[str], device: torch.device, dtype: torch.dtype) -> Tensor:
+        """[captions, 512, text width]. The encoder lives only for this call."""
+        weights = Weights.read(self._find(_ENCODER))
+        vocab, dim = weights["token_embedding.weight"].shape
+        buckets, heads = weights["blocks.0.pos_embedding.embedding.weight"].shape
+        dim_attn, dim_ffn = len(weights["blocks.0.attn.q.weight"]), len(weights["blocks.0.ffn.fc1.weight"])
+        with torch.device("meta"):
+            encoder = WanTextEncoder(vocab, dim, dim_attn, dim_ffn, heads, weights.count("blocks"), buckets)
+        embeddings = encode_captions(weights.fill(encoder, device, dtype), self._find(_TOKENIZER), captions)
+        del encoder
+        torch.cuda.empty_cache()
+        return embeddings
+
+    def _find(self, places: Sequence[str]) -> Path:
+        folder = locate(self.source, places)
+        for place in places:
+            if (folder / place).exists():
+                return folder / place
+        raise InputError(f"{self.source}: there is neither {' nor '.join(places)}")

@@ -1,0 +1,157 @@
+"""One cached pass of the published architecture at full width, with random weights and a full window."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from diffsynth.models.wan_video_dit import DiTBlock, flash_attention
+from torch import Tensor, nn
+
+from multiplayer_wan.evaluation.timing import beside_matmul, device_name, random_transformer, randomized, seconds
+from multiplayer_wan.generation.passes import CachedPasses
+from multiplayer_wan.model.config import PUBLISHED, ModelConfig
+from multiplayer_wan.model.controls import Controls
+from multiplayer_wan.model.rule import Layout, may_attend, visible
+from multiplayer_wan.model.text import TEXT_LENGTH
+from multiplayer_wan.model.transformer import Transformer
+from multiplayer_wan.world.groups import slot_count
+
+CAPTION_TOKENS = 100
+TEN_PLAYER_GROUPS = ([2, 3], [6, 8], [4, 7, 9], [1, 5])  # period 2 of the reference case 10_01
+
+
+def random_controls(config: ModelConfig, players: int, frames: int, seed: int) -> Controls:
+    """Other player counts than ten are shared out evenly over the slots."""
+    random, slots = np.random.default_rng(seed), slot_count(players)
+    membership = np.zeros((frames, slots, players), bool)
+    for slot, group in enumerate(TEN_PLAYER_GROUPS if players == 10 else np.array_split(range(players), slots)):
+        membership[:, slot, group] = True
+    rows = frames * config.time_stride
+    return Controls.of_clip(
+        config,
+        buttons=random.random((players, rows, config.buttons)) < 0.2,
+        axes=random.normal(size=(players, rows, config.axes)),
+        camera=random.normal(size=(players, frames, 12)).astype(np.float32),
+        membership=membership,
+        codes=np.arange(players) % config.code_pool,
+    )
+
+
+def random_text(config: ModelConfig, players: int) -> Tensor:
+    captions = torch.randn(1, players, CAPTION_TOKENS, config.text_dim)
+    return nn.functional.pad(captions, (0, 0, 0, TEXT_LENGTH - CAPTION_TOKENS))
+
+
+def joint_pairs(config: ModelConfig, chunk: Controls, past: Controls) -> tuple[int, int]:
+    """Query-key pairs that the rule allows, hubs included, and those of all players seeing all in the same window."""
+    layout = Layout.of(config, chunk, len(past))
+    allowed = layout.query_sizes @ may_attend(config, chunk, past)[0] @ layout.key_sizes
+    frame_pairs = visible(config, chunk.frames[0], np.concatenate([past.frames[0], chunk.frames[0]])).sum()
+    return int(allowed), int(frame_pairs) * (layout.players * layout.sizes[0]) ** 2
+
+
+def needed_flops(transformer: Transformer, chunk: Controls, past: Controls) -> int:
+    """The blocks' products that no implementation could cache or skip. Padding and the embeddings are not counted."""
+    config, layout = transformer.config, Layout.of(transformer.config, chunk, len(past))
+    per_frame = layout.players * layout.sizes[0]
+    tokens, hubs = per_frame * len(chunk), sum(layout.sizes[layout.players :]) * len(chunk)
+    both = Controls.join([past, chunk], axis=1)
+    seen = visible(config, chunk.frames[0], both.frames[0])
+    button_rows = sum(len(np.unique(both.rows[0, frames])) for frames in seen)
+
+    products = 0
+    for block in transformer.blocks:
+        cached = ("cross_attn.k", "cross_attn.v", "cam_q", "cam_k")
+        linear = [m for name, m in block.named_modules() if isinstance(m, nn.Linear) and not name.endswith(cached)]
+        products += tokens * sum(module.weight.numel() for module in linear) + hubs * 4 * config.dim**2
+        pairs = joint_pairs(config, chunk, past)[0] + tokens * (CAPTION_TOKENS + 1)
+        pairs += per_frame * (block.has_axes * int(seen.sum()) + block.has_buttons * button_rows)
+        products += 2 * config.dim * pairs
+    return 2 * products
+
+
+@torch.no_grad()
+def full_window_passes(transformer: Transformer, controls: Controls, compile: bool) -> CachedPasses:
+    """Passes that are about to denoise the last chunk of `controls`, with random keys for all frames before it."""
+    config = transformer.config
+    chunks = [controls[first : first + config.chunk] for first in range(0, len(controls), config.chunk)]
+    passes = CachedPasses(transformer, chunks[0], random_text(config, controls.codes.shape[2]), compile)
+    for chunk in chunks[1:]:
+        passes.cache.advance()
+        passes.begin(chunk)
+    for context in passes.cache.contexts:
+        for ring in torch.utils._pytree.tree_leaves(context.history):
+            ring.normal_()
+    return passes
+
+
+@torch.no_grad()
+def bench_pass(
+    players: int, layers: int, device: torch.device, *, compile: bool = True, dense: bool = True, seed: int = 0
+) -> dict[str, Any]:
+    torch.manual_seed(seed)
+    config = PUBLISHED.replace(layers=layers)
+    controls = random_controls(config, players, 9 * config.chunk, seed)
+    past, chunk = controls[: -config.chunk], controls[-config.chunk :]
+    transformer = random_transformer(config, device)
+    passes = full_window_passes(transformer, controls, compile)
+    latents = torch.randn(players, config.channels, config.chunk, *config.latent_size, device=device)
+    timestep = torch.tensor(500.0, device=device)
+
+    # A GPU slows down as it warms up, so it is timed over several passes in a row.
+    in_a_row = 10 if device.type == "cuda" else 1
+    first_pass = seconds(lambda: passes.predict(latents, timestep), device)
+    elapsed, matmul_rate = beside_matmul(
+        lambda: [passes.predict(latents, timestep) for _ in range(in_a_row)], config, device, repeats=5
+    )
+    elapsed /= in_a_row
+    flops, (pairs, all_pairs) = needed_flops(transformer, chunk, past), joint_pairs(config, chunk, past)
+    computed_pairs = passes.plan.attention.computed_pairs()
+    result = {
+        "device": device_name(device),
+        "players": players,
+        "layers": layers,
+        "ms": 1000 * elapsed,
+        "first_pass_seconds": first_pass,
+        "needed_gflop": flops / 1e9,
+        "matmul_gflops": matmul_rate / 1e9,
+        "share_of_matmul": flops / elapsed / matmul_rate,
+        "attention_cut": 1 - pairs / all_pairs,
+        "attention_cut_with_padding": 1 - computed_pairs / all_pairs,
+        "padding_adds": computed_pairs / pairs - 1,
+    }
+    del passes, transformer
+    if dense:
+        dense_ms = 1000 * layers * _stock_block_seconds(config, players, device)
+        result |= {"dense_stock_ms": dense_ms, "speedup_over_dense_stock": dense_ms / result["ms"]}
+    return result
+
+
+class _AllToAll(nn.Module):
+    """Gives DiffSynth's stock attention a cache of every player's past."""
+
+    def __init__(self, past: Tensor, heads: int) -> None:
+        super().__init__()
+        self.past, self.heads = past, heads
+
+    def forward(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        return flash_attention(q, torch.cat([self.past[0], k], 1), torch.cat([self.past[1], v], 1), self.heads)
+
+
+def _stock_block_seconds(config: ModelConfig, players: int, device: torch.device) -> float:
+    """One stock block, which has no action branches, on the same tokens and with as many keys as all-to-all reads."""
+
+    def random(*shape: int) -> Tensor:
+        return torch.randn(shape, device=device, dtype=torch.bfloat16)
+
+    with torch.device("meta"):
+        block = DiTBlock(False, config.dim, config.heads, config.ffn_dim).bfloat16()
+    block = randomized(block, device)
+    per_frame = players * config.grid[0] * config.grid[1]
+    past_frames = config.window - 1 - (config.chunk - 1) // 2  # the mean over the chunk's frames
+    block.self_attn.attn = _AllToAll(random(2, 1, per_frame * past_frames, config.dim), config.heads)
+    tokens = per_frame * config.chunk
+    angles = random(tokens, 1, config.head_dim // 2).double()
+    inputs = (random(1, tokens, config.dim), random(1, TEXT_LENGTH, config.dim), random(1, 6, config.dim))
+    turns = torch.polar(torch.ones_like(angles), angles)
+    return min(seconds(lambda: block(*inputs, turns), device) for _ in range(10 if device.type == "cuda" else 1))

@@ -1,0 +1,29 @@
+"""Captions to embeddings, as Wan does it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from diffsynth.models.wan_video_text_encoder import HuggingfaceTokenizer, WanTextEncoder
+from torch import Tensor
+
+TEXT_LENGTH = 512
+
+# Wan's stock negative prompt. The published weights are guided against exactly this text.
+NEGATIVE_PROMPT = (
+    "色调艳丽，过曝，静态，细节模糊不清，字幕，风格，作品，画作，画面，静止，整体发灰，最差质量，低质量，"  # noqa: RUF001
+    "JPEG压缩残留，丑陋的，残缺的，多余的手指，画得不好的手部，画得不好的脸部，畸形的，毁容的，"  # noqa: RUF001
+    "形态畸形的肢体，手指融合，静止不动的画面，杂乱的背景，三条腿，背景人很多，倒着走"  # noqa: RUF001
+)
+
+
+@torch.no_grad()
+def encode_captions(encoder: WanTextEncoder, tokenizer_folder: Path, captions: Sequence[str]) -> Tensor:
+    """[captions, 512, text width] on the host, zero past each caption's end. Padding and repeats are not encoded."""
+    tokenizer = HuggingfaceTokenizer(str(tokenizer_folder), TEXT_LENGTH, "whitespace", local_files_only=True)
+    table = encoder.token_embedding.weight
+    embeddings = torch.zeros(len(captions), TEXT_LENGTH, encoder.dim, dtype=table.dtype)
+    for caption in set(captions):
+        rows = encoder(tokenizer(caption, padding=False).to(table.device))[0].cpu()
+        embeddings[[index for index, other in enumerate(captions) if other == caption], : len(rows)] = rows
+    return embeddings

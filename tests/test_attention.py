@@ -1,0 +1,93 @@
+"""Every fast attention path against a dense mask made from the rule."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from tiny import SOUND, random_clip
+
+from multiplayer_wan.model import attention
+from multiplayer_wan.model.attention import GatheredAttention, KeysValues
+from multiplayer_wan.model.controls import Controls
+from multiplayer_wan.model.rule import Layout, may_attend, run_of_token, visible
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def random_pass(seed, players, slots, config=SOUND):
+    clips = [random_clip(config, players, 9, slots, seed + sample, absent=0.2) for sample in (0, 100)]
+    controls = Controls.join([Controls.of_clip(config, **clip) for clip in clips], axis=0)
+    chunk, past = controls[6:], controls[np.array([4, 5, 2, 3])]
+    bias = torch.from_numpy(visible(config, chunk.frames[0], np.r_[past.frames[0], chunk.frames[0]])).float().log()
+    return may_attend(config, chunk, past), bias.to(DEVICE), Layout.of(config, chunk, len(past))
+
+
+def random_tensors(*shapes):
+    torch.manual_seed(0)
+    return [torch.randn(shape, device=DEVICE, requires_grad=True) for shape in shapes]
+
+
+def dense(q, fresh, past, mask):
+    k, v = (torch.cat(pair, 1).transpose(1, 2) for pair in zip(past, fresh, strict=True))
+    return F.scaled_dot_product_attention(q.transpose(1, 2), k, v, mask).transpose(1, 2)
+
+
+def gathered(rule, bias, layout):
+    return GatheredAttention(torch.from_numpy(rule), bias, layout)
+
+
+def tiled(rule, bias, layout):
+    kernels = pytest.importorskip("multiplayer_wan.model.kernels")
+    from multiplayer_wan.model.tiles import TiledAttention
+
+    return TiledAttention.plan(rule, bias, layout, kernels.TileShape(32, 16, 4, 1))
+
+
+def joint_case(rule, layout):
+    fresh, past = ((2, frames * sum(layout.sizes), 4, 16) for frames in (layout.frames, layout.past_frames))
+    tensors = q, k, v, past_k, past_v = random_tensors(fresh, fresh, fresh, past, past)
+    mask = rule[:, None, run_of_token(layout.query_sizes)][..., run_of_token(layout.key_sizes)]
+    return tensors, (q, KeysValues(k, v), KeysValues(past_k, past_v)), torch.from_numpy(mask).to(DEVICE)
+
+
+@pytest.mark.parametrize("path", [gathered, tiled])
+@pytest.mark.parametrize(("seed", "players", "slots", "width"), [(0, 1, 1, 96), (1, 3, 2, 288), (2, 2, 9, 32)])
+def test_joint_attention_equals_the_dense_mask(path, seed, players, slots, width):
+    rule, bias, layout = random_pass(seed, players, slots, SOUND.replace(width=width, local_hubs=2))
+    _, inputs, mask = joint_case(rule, layout)
+    with torch.no_grad():
+        torch.testing.assert_close(path(rule, bias, layout).joint(*inputs), dense(*inputs, mask), atol=1e-5, rtol=0)
+
+
+def test_gradients_equal_the_dense_mask_also_a_few_heads_at_a_time(monkeypatch):
+    monkeypatch.setattr(attention, "CPU_GATHERED", 1)
+    rule, bias, layout = random_pass(3, 4, 2)
+    tensors, inputs, mask = joint_case(rule, layout)
+    ours = torch.autograd.grad(gathered(rule, bias, layout).joint(*inputs).square().sum(), tensors)
+    torch.testing.assert_close(
+        ours, torch.autograd.grad(dense(*inputs, mask).square().sum(), tensors), atol=1e-4, rtol=0
+    )
+
+
+@pytest.mark.parametrize("path", [gathered, tiled])
+def test_attention_along_time_equals_the_dense_mask(path):
+    rule, bias, layout = random_pass(0, 2, 1)
+    q, k, v, past_k, past_v = random_tensors(*[(2, 3, 5, 16)] * 3, *[(2, 4, 5, 16)] * 2)
+    inputs = q, KeysValues(k, v), KeysValues(past_k, past_v)
+    with torch.no_grad():
+        torch.testing.assert_close(path(rule, bias, layout).along_time(*inputs), dense(*inputs, bias))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_nobody_else_reads_an_absent_player(seed):
+    clip = random_clip(seed=seed, absent=0.3)
+    controls = Controls.of_clip(SOUND, **clip)
+    rule = may_attend(SOUND, controls, controls.unseen(0)).reshape(7, 9, 7, 9)
+    assert rule.any((2, 3)).all()
+    assert not clip["present"].all()
+    for frame, player in itertools.product(range(9), range(4)):
+        readers = set(np.flatnonzero(rule[:, :, player, frame].any(1)))
+        assert player in readers
+        assert clip["present"][frame, player] or readers == {player}

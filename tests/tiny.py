@@ -1,0 +1,46 @@
+"""Small random models and inputs."""
+
+import numpy as np
+import torch
+
+from multiplayer_wan.model.config import ModelConfig
+from multiplayer_wan.model.controls import Controls
+from multiplayer_wan.model.transformer import Transformer
+
+SOUND = ModelConfig(
+    dim=128, ffn_dim=64, heads=2, layers=2, freq_dim=32, text_dim=8, height=64, width=96,
+    window=5, buttons=3, axes=2, time_bands=(0, 1, 2, 3), code_pool=8,
+)  # fmt: skip
+
+
+def random_transformer(config=SOUND, seed=0):
+    torch.manual_seed(seed)
+    transformer = Transformer(config).requires_grad_(False)
+    transformer.local_hub_embed.normal_()
+    transformer.global_hub_embed.normal_()
+    return transformer
+
+
+def random_clip(config=SOUND, players=4, frames=9, slots=2, seed=0, absent=0.0):
+    """Keyword arguments of `Controls.of_clip`, with groups that overlap, change and sometimes stand empty."""
+    random = np.random.default_rng(seed)
+    rows = (frames - 1) * config.time_stride
+    membership = random.random((frames // config.chunk, slots, players)) < 0.4
+    return {
+        "buttons": random.random((players, rows, config.buttons)) < 0.5,
+        "axes": random.normal(size=(players, rows, config.axes)),
+        "camera": random.normal(size=(players, frames, 12)).astype(np.float32),
+        "membership": membership.repeat(config.chunk, 0),
+        "codes": random.permutation(max(players, config.code_pool))[:players] % config.code_pool,
+        "present": random.random((frames, players)) >= absent,
+    }
+
+
+def random_inputs(config, clip, seed=0):
+    """Latents, timesteps, controls and text for `Transformer.predict`."""
+    generator = torch.Generator().manual_seed(seed)
+    players, frames = clip["camera"].shape[:2]
+    latents = torch.randn(1, players, config.channels, frames, *config.latent_size, generator=generator)
+    timesteps = 1000 * torch.rand(frames // config.chunk, generator=generator).repeat_interleave(config.chunk)
+    text = torch.randn(1, players, 5, config.text_dim, generator=generator) if config.text_dim else None
+    return latents, timesteps.repeat(1, players, 1), Controls.of_clip(config, **clip), text
