@@ -1,6 +1,7 @@
 """Validated settings, as read from game descriptions, recipes and checkpoint configurations."""
 
 import difflib
+import json
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,7 +14,7 @@ from multiplayer_wan.errors import InputError
 class Settings(BaseModel):
     """Immutable, and strict about unknown keys."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
     @model_validator(mode="before")
     @classmethod
@@ -38,6 +39,13 @@ class Settings(BaseModel):
     def replace(self, **changes: object) -> Self:
         """A validated copy with some values changed."""
         return self.parse({**dict(self), **changes}, type(self).__name__)
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path}: not valid JSON: {error}") from None
 
 
 def read_yaml(path: Path) -> dict[str, Any]:

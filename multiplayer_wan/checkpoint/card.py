@@ -1,12 +1,14 @@
 """The model card that goes with a checkpoint."""
 
+from pathlib import Path
+
 from huggingface_hub import ModelCardData
 
 from multiplayer_wan.checkpoint.folder import Manifest
 from multiplayer_wan.checkpoint.hub import is_local
 
 
-def model_card(manifest: Manifest, parameters: int) -> str:
+def model_card(manifest: Manifest) -> str:
     config, game = manifest.model, manifest.game
     metadata = ModelCardData(
         library_name="multiplayer-wan",
@@ -24,7 +26,8 @@ Generates one view for each of 1 to 32 players from their first frames, actions 
 
 | | |
 |---|---|
-| Parameters | {parameters:,} |
+| Weights | {f"LoRA on {Path(manifest.start.source).name}" if manifest.start else "complete"} |
+| Size | {config.layers} layers of width {config.dim} |
 | Picture | {config.width}x{config.height} at {game.fps:g} fps |
 | Buttons | {", ".join(game.buttons) or "none"} |
 | Axes | {", ".join(game.axes) or "none"} |

@@ -1,16 +1,33 @@
 """Our own checkpoint format: `config.json`, `model.safetensors` and a model card."""
 
-import json
+import hashlib
 from pathlib import Path
 from typing import Literal, Self
 
+from multiplayer_wan.checkpoint.weights import Weights
 from multiplayer_wan.errors import InputError
 from multiplayer_wan.model.config import ModelConfig
-from multiplayer_wan.settings import Settings
+from multiplayer_wan.settings import Settings, read_json
 from multiplayer_wan.world.game import Game
 
 FORMAT_VERSION = 1
 CONFIG, WEIGHTS, CARD, SCENE = "config.json", "model.safetensors", "README.md", "scene"
+
+
+def fingerprint(weights: Weights) -> str:
+    """Tells models apart by the first values of every tensor, without reading the rest."""
+    digest = hashlib.sha256()
+    for key in sorted(weights):
+        for tensor in (weights[key], *weights.deltas.get(key, ())):
+            digest.update(tensor.flatten()[:16].float().numpy().tobytes())
+    return digest.hexdigest()[:16]
+
+
+class Start(Settings):
+    """The model that a LoRA result adds to."""
+
+    source: str
+    fingerprint: str
 
 
 class Manifest(Settings):
@@ -20,6 +37,7 @@ class Manifest(Settings):
     model: ModelConfig
     game: Game
     base: str | None = None  # the Hub id or folder that has the VAE and the text encoder
+    start: Start | None = None
 
     @classmethod
     def read(cls, folder: Path) -> Self | None:
@@ -27,10 +45,7 @@ class Manifest(Settings):
         path = folder / CONFIG
         if not path.is_file():
             return None
-        try:
-            values = json.loads(path.read_bytes())
-        except ValueError as error:
-            raise InputError(f"{path}: not valid JSON: {error}") from None
+        values = read_json(path)
         if not isinstance(values, dict) or "format_version" not in values:
             return None
         if isinstance(values["format_version"], int) and values["format_version"] > FORMAT_VERSION:

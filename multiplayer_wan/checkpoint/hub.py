@@ -43,3 +43,10 @@ def locate(source: str | Path, patterns: Sequence[str]) -> Path:
     except LocalEntryNotFoundError:
         problem = "not in the local cache, and the Hub cannot be reached; go online, or give the folder of a copy"
     raise InputError(f"{source}: {problem}")
+
+
+def lasting_name(source: str | Path) -> str:
+    """A name for the source that works from any working directory."""
+    if source == SMALL_MODEL and not Path(source).exists():
+        return SMALL_MODEL
+    return str(Path(source).expanduser().absolute() if is_local(source) else source)

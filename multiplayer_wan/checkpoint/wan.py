@@ -1,7 +1,9 @@
 """Wan2.2's own files: the backbone, the VAE and the text encoder. Sizes are read off the tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -15,7 +17,7 @@ from multiplayer_wan.checkpoint.weights import Weights
 from multiplayer_wan.errors import InputError
 from multiplayer_wan.model.codec import WanCodec
 from multiplayer_wan.model.config import ModelConfig
-from multiplayer_wan.model.text import encode_captions
+from multiplayer_wan.model.text import encode_captions, read_tokenizer
 
 WAN = "Wan-AI/Wan2.2-TI2V-5B"
 BACKBONE = "diffusion_pytorch_model*.safetensors"
@@ -41,11 +43,8 @@ def backbone_sizes(weights: Weights) -> dict[str, int]:
     }
 
 
-def read_backbone(source: str | Path) -> Weights:
-    folder = locate(source, [BACKBONE])
-    shards = [Weights.read(path) for path in sorted(folder.glob(BACKBONE))]
-    if not shards:
-        raise InputError(f"{source}: there is no {BACKBONE}")
+def read_backbone(folder: Path) -> Weights:
+    shards = map(Weights.read, sorted(folder.glob(BACKBONE)))
     return Weights(folder / BACKBONE, {key: tensor for shard in shards for key, tensor in shard.items()})
 
 
@@ -71,18 +70,19 @@ class WanParts:
         weights.fill(vae.model, device, dtype)
         return WanCodec(vae)
 
-    def encode(self, captions: Sequence[str], device: torch.device, dtype: torch.dtype) -> Tensor:
-        """[captions, 512, text width]. The encoder lives only for this call."""
+    @contextmanager
+    def text_encoder(self, device: torch.device, dtype: torch.dtype) -> Iterator[Callable[[Sequence[str]], Tensor]]:
+        """A function from captions to [captions, 512, text width], whose weights are freed when the block ends."""
         weights = Weights.read(self._find(_ENCODER))
         vocab, dim = weights["token_embedding.weight"].shape
         buckets, heads = weights["blocks.0.pos_embedding.embedding.weight"].shape
         dim_attn, dim_ffn = len(weights["blocks.0.attn.q.weight"]), len(weights["blocks.0.ffn.fc1.weight"])
         with torch.device("meta"):
             encoder = WanTextEncoder(vocab, dim, dim_attn, dim_ffn, heads, weights.count("blocks"), buckets)
-        embeddings = encode_captions(weights.fill(encoder, device, dtype), self._find(_TOKENIZER), captions)
-        del encoder
+        tokenizer = read_tokenizer(self._find(_TOKENIZER))
+        yield partial(encode_captions, weights.fill(encoder, device, dtype), tokenizer)
+        encoder.to("meta")
         torch.cuda.empty_cache()
-        return embeddings
 
     def _find(self, places: Sequence[str]) -> Path:
         folder = locate(self.source, places)

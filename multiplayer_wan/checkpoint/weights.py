@@ -3,7 +3,7 @@
 import pickle
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import torch
 from safetensors import SafetensorError
@@ -15,12 +15,20 @@ from multiplayer_wan.errors import InputError
 Module = TypeVar("Module", bound=nn.Module)
 
 
+class Delta(NamedTuple):
+    """A low-rank update, `up @ down`."""
+
+    up: Tensor
+    down: Tensor
+
+
 class Weights(dict[str, Tensor]):
     """Tensors that are mapped from their files, not read. Asking for a missing one is an error that names it."""
 
     def __init__(self, source: Path, tensors: Mapping[str, Tensor]) -> None:
         super().__init__(tensors)
         self.source = source
+        self.deltas: dict[str, Delta] = {}  # added as each weight is placed
 
     def __missing__(self, key: str) -> Tensor:
         raise InputError(f"{self.source}: the tensor {key} is missing")
@@ -56,8 +64,13 @@ class Weights(dict[str, Tensor]):
             more = f"; and {len(faults) - 5} more" if len(faults) > 5 else ""
             raise InputError(f"{self.source}: {'; '.join(faults[:5])}{more}")
 
+    def placed(self, key: str, device: torch.device, dtype: torch.dtype) -> Tensor:
+        if key not in self.deltas:
+            return self[key].to(device, dtype)
+        return torch.addmm(*(part.to(device, torch.float32) for part in (self[key], *self.deltas[key]))).to(dtype)
+
     def fill(self, module: Module, device: torch.device, dtype: torch.dtype) -> Module:
         """Give a module that was built on the meta device exactly these weights."""
         self.check(module.state_dict())
-        module.load_state_dict({key: tensor.to(device, dtype) for key, tensor in self.items()}, assign=True)
+        module.load_state_dict({key: self.placed(key, device, dtype) for key in self}, assign=True)
         return module.eval().requires_grad_(False)

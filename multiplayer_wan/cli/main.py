@@ -1,6 +1,7 @@
 """Gathers the commands and turns expected failures into one message."""
 
 import importlib
+import logging
 import pkgutil
 import sys
 
@@ -21,6 +22,9 @@ for module in pkgutil.iter_modules(commands.__path__):
 
 
 def main() -> None:
+    logger = logging.getLogger("multiplayer_wan")
+    logger.addHandler(logging.StreamHandler())
+    logger.setLevel(logging.INFO)
     try:
         app(prog_name="mpwan")
     except (MpwanError, OSError) as error:

@@ -77,7 +77,7 @@ def full_window_passes(transformer: Transformer, controls: Controls, compile: bo
     chunks = [controls[first : first + config.chunk] for first in range(0, len(controls), config.chunk)]
     passes = CachedPasses(transformer, chunks[0], random_text(config, controls.codes.shape[2]), compile)
     for chunk in chunks[1:]:
-        passes.cache.advance()
+        passes.cache.ring.advance()
         passes.begin(chunk)
     for context in passes.cache.contexts:
         for ring in torch.utils._pytree.tree_leaves(context.history):

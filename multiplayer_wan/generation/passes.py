@@ -1,36 +1,42 @@
 """Runs the transformer against a cache as fast as the device allows."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from multiplayer_wan.model.attention import GatheredAttention
-from multiplayer_wan.model.block import Block
+from multiplayer_wan.model.block import Block, compiled_forward
 from multiplayer_wan.model.cache import Cache
 from multiplayer_wan.model.controls import Controls
-from multiplayer_wan.model.plan import Plan
-from multiplayer_wan.model.transformer import BlockRunner, Transformer
+from multiplayer_wan.model.device import has_triton
+from multiplayer_wan.model.plan import AttentionPlanner
+from multiplayer_wan.model.transformer import Transformer
 
-MAX_GRAPHS = 256  # each player count, size and precision that a process runs has its own
 
+def _kernel_attention(transformer: Transformer, first: Controls) -> AttentionPlanner | None:
+    """The Triton kernels, if they can run here. Their masks have a bit for each frame of a player and of each hub."""
+    config = transformer.config
+    fits = config.head_dim in (16, 32, 64, 128) and (first.membership.shape[2] + 2) * config.chunk < 64
+    if not (fits and has_triton(transformer.device)):
+        return None
+    from multiplayer_wan.model.kernels import tile_shape
+    from multiplayer_wan.model.tiles import TiledAttention
 
-@cache
-def compiled_block() -> BlockRunner:
-    """One graph serves every layer, so compiling costs one block's time and not thirty."""
-    return torch.compile(Block.forward, fullgraph=True, dynamic=False)
+    return partial(TiledAttention.plan, shape=tile_shape(transformer.device, transformer.dtype))
 
 
 class _Replayed:
     """Calls a function once, then replays it as a CUDA graph. It must read and write the same tensors every time."""
 
-    def __init__(self, function: Callable[[], Tensor | None], pool: object) -> None:
+    def __init__(self, function: Callable[[], Any], pool: object) -> None:
         self._function, self._pool = function, pool
         self._graph: torch.cuda.CUDAGraph | None = None
 
-    def __call__(self) -> Tensor | None:
+    def __call__(self) -> Any:
         if self._graph is not None:
             self._graph.replay()
             return self._result
@@ -47,23 +53,19 @@ class CachedPasses:
     def __init__(self, transformer: Transformer, first: Controls, text: Tensor | None, compile: bool) -> None:
         config, (batch, frames, players) = transformer.config, first.present.shape
         device = transformer.device
-        self.cache = Cache(transformer, first, text)
-        self.plan: Plan = self.cache.begin(first)
+        kernels = _kernel_attention(transformer, first)
+        self.cache = Cache(transformer, first, text, kernels or GatheredAttention.plan)
+        self.plan = self.cache.begin(first)
         latents = torch.zeros(batch, players, config.channels, frames, *config.latent_size, device=device)
         timesteps = torch.zeros(batch, players, frames, device=device)
         self._inputs = latents, timesteps
+        run_block = compiled_forward(device.type) if compile else Block.__call__
         arguments = (latents, timesteps, self.plan, self.cache.contexts)
-        run_block = compiled_block() if compile else Block.__call__
-
-        def one_pass(keep: Callable | None) -> Callable[[], Tensor | None]:
-            def run() -> Tensor | None:
-                with torch._dynamo.config.patch(recompile_limit=MAX_GRAPHS, accumulated_recompile_limit=MAX_GRAPHS):
-                    return transformer(*arguments, keep, run_block)
-
-            return run
-
-        self._predict, self._commit = one_pass(None), one_pass(self.cache.keep)
-        if not isinstance(self.plan.attention, GatheredAttention):
+        self._predict: Callable[[], Tensor] = partial(transformer, *arguments, None, run_block)
+        self._commit: Callable[[], object] = partial(
+            transformer.run_blocks, *arguments, self.cache.ring.keep, run_block
+        )
+        if kernels:
             pool = torch.cuda.graph_pool_handle()
             self._predict, self._commit = _Replayed(self._predict, pool), _Replayed(self._commit, pool)
 
@@ -76,13 +78,11 @@ class CachedPasses:
         """Both broadcast over the batch and players. The result is valid until the next pass."""
         self._inputs[0].copy_(latents)
         self._inputs[1].copy_(timesteps)
-        prediction = self._predict()
-        assert prediction is not None
-        return prediction
+        return self._predict()
 
     def commit(self, latents: Tensor) -> None:
         """Make the finished chunk part of the past."""
         self._inputs[0].copy_(latents)
         self._inputs[1].zero_()
         self._commit()
-        self.cache.advance()
+        self.cache.ring.advance()

@@ -1,6 +1,5 @@
 """One world, stepped chunk by chunk in constant memory. P is players and n is the video frames of a chunk."""
 
-import shutil
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +12,7 @@ from multiplayer_wan.footage.fit import fit_frames
 from multiplayer_wan.footage.scene import Scene
 from multiplayer_wan.generation.sampler import Sampler
 from multiplayer_wan.model.conditioning import Conditioner, shown
+from multiplayer_wan.model.device import can_compile
 from multiplayer_wan.model.text import NEGATIVE_PROMPT
 from multiplayer_wan.settings import Settings
 from multiplayer_wan.world.game import MAX_PLAYERS
@@ -25,8 +25,8 @@ COMPILE_ABOVE = {"cpu": 5e13, "cuda": 2e16}
 class Sampling(Settings):
     """The keyword options of `WorldModel.session`, `.stream` and `.generate`. None leaves the choice to the model."""
 
-    seed: int = Field(0, ge=0, lt=2**63)
-    steps: int | None = Field(None, ge=1, le=1000)
+    seed: int = Field(default=0, ge=0, lt=2**63)
+    steps: int | None = Field(default=None, ge=1, le=1000)
     guidance: float | None = None
     negative_prompt: str = NEGATIVE_PROMPT
     compile: bool | None = None
@@ -115,7 +115,7 @@ def _span(frames: slice) -> str:
 def _repays_compiling(model: Checkpoint, view_passes: int, frames: int | None) -> bool:
     """`view_passes` is how often one view goes through the network for each chunk."""
     config, device = model.config, model.transformer.device.type
-    if not shutil.which("g++" if device == "cpu" else "gcc"):
+    if not can_compile(model.transformer.device):
         return False
     if frames is None:
         return device == "cuda"

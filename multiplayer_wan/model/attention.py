@@ -15,6 +15,7 @@ from torch import Tensor
 from multiplayer_wan.model.rule import Layout, run_of_token
 
 KEY_MULTIPLE = 32  # key lists are padded to this, so that more of them share a product
+FEW_PAIRS = 128  # of frames; up to here a matrix product would be mostly padding
 CPU_SCORES = 4_000_000  # one head's scores in a product that still fits the processor's cache
 CPU_GATHERED = 12_000_000  # values gathered at a time, likewise
 
@@ -46,14 +47,13 @@ def _attend_heads_first(q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor
 def attend_along_time(q: Tensor, fresh: KeysValues, past: KeysValues | None, bias: Tensor) -> Tensor:
     """Each token reads the same place in other frames. Tensors are [views, frames, places * heads, d]."""
     sources, scale = [past, fresh] if past else [fresh], q.shape[-1] ** -0.5
-    if torch.compiler.is_compiling():  # fused into sweeps that read the cache where it lies
+    if torch.compiler.is_compiling() and bias.numel() <= FEW_PAIRS:  # fused into sweeps that read the cache in place
         logits = torch.cat([(q[:, :, None].float() * k[:, None]).sum(-1) for k, _ in sources], 2)
         weights = (logits * scale + bias[..., None]).softmax(2).split([k.shape[1] for k, _ in sources], 2)
         parts = [(weight[..., None] * v[:, None]).sum(2) for weight, (_, v) in zip(weights, sources, strict=True)]
         return sum(parts[1:], parts[0]).to(q.dtype)
     k, v = (torch.cat([x.transpose(1, 2) for x in part], 2) for part in zip(*sources, strict=True))
-    logits = (q.transpose(1, 2) * scale) @ k.mT + bias.to(q.dtype)
-    return (logits.softmax(-1, dtype=v.dtype) @ v).transpose(1, 2)
+    return _attend_heads_first(q.transpose(1, 2), k, v, bias[None]).transpose(1, 2)
 
 
 class Gather(NamedTuple):
@@ -155,6 +155,10 @@ class GatheredAttention(NamedTuple):
     rule: Tensor  # stays on the host
     time_bias: Tensor  # [frames, past frames + frames]
     layout: Layout
+
+    @classmethod
+    def plan(cls, rule: np.ndarray, time_bias: Tensor, layout: Layout) -> "GatheredAttention":
+        return cls(torch.from_numpy(rule), time_bias, layout)
 
     def joint(self, q: Tensor, fresh: KeysValues, past: KeysValues | None) -> Tensor:
         run = _by_rule_op if torch.compiler.is_compiling() else _by_rule

@@ -3,6 +3,8 @@
 Player tokens are [B, P, F, L, D] and hub tokens [B, hub tokens, D]. Module names are those of the published weights.
 """
 
+from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import torch
@@ -16,6 +18,7 @@ from multiplayer_wan.model.rotation import rotate
 
 EPS = 1e-6
 CAMERA_DIM = 12
+MAX_GRAPHS = 256  # each player count, size and precision that a process runs has its own
 
 
 class History(NamedTuple):
@@ -36,7 +39,7 @@ class Context(NamedTuple):
 
 class Modulation(NamedTuple):
     players: Tensor  # [B, P, F, 1, 6, D]
-    hubs: Tensor  # [B, hub tokens, 2 + 1, D]: hubs need only the joint attention's shift, scale and gate
+    hubs: Tensor  # [B, hub tokens, 3, D]: hubs need only the joint attention's shift, scale and gate
 
 
 class Block(DiTBlock):
@@ -54,6 +57,7 @@ class Block(DiTBlock):
         if self.has_camera:
             self.self_attn.cam_q = nn.Linear(CAMERA_DIM, dim, bias=False)
             self.self_attn.cam_k = nn.Linear(CAMERA_DIM, dim, bias=False)
+            self.camera_dropout = nn.Dropout(0.0)
         if self.has_axes:
             wide = dim + config.action_rows * config.axes
             self.action_mlp = nn.Sequential(
@@ -68,8 +72,8 @@ class Block(DiTBlock):
     ) -> tuple[Tensor, Tensor, History]:
         """Returns the new tokens, and this pass's keys and values for the caller to cache or drop."""
         past_joint, past_axes = context.history or (None, None)
-        shift1, scale1, gate1, shift2, scale2, gate2 = (self.modulation + modulation.players).unbind(-2)
-        hub_shift, hub_scale, hub_gate = (self.modulation[:, :3] + modulation.hubs).unbind(-2)
+        shift1, scale1, gate1, shift2, scale2, gate2 = (self.modulation + modulation.players).to(x.dtype).unbind(-2)
+        hub_shift, hub_scale, hub_gate = (self.modulation[:, :3] + modulation.hubs).to(x.dtype).unbind(-2)
 
         views = modulate(self.norm1(x), shift1, scale1)
         views, hub_update, joint = self._joint(
@@ -106,7 +110,8 @@ class Block(DiTBlock):
             def per_token(term: Tensor) -> Tensor:
                 return nn.functional.pad(term.expand(x.shape).flatten(1, 3), (0, 0, 0, split[1]))
 
-            q, k = q + per_token(attention.cam_q(plan.camera)), k + per_token(attention.cam_k(plan.camera))
+            camera = self.camera_dropout(plan.camera)
+            q, k = q + per_token(attention.cam_q(camera)), k + per_token(attention.cam_k(camera))
         q = rotate(self._heads(attention.norm_q(q), v.dtype), plan.joint_turn)
         fresh = KeysValues(rotate(self._heads(attention.norm_k(k), v.dtype), plan.joint_turn), self._heads(v))
         views, hubs = attention.o(plan.attention.joint(q, fresh, past).flatten(-2)).split(split, 1)
@@ -127,3 +132,19 @@ class Block(DiTBlock):
         k = rotate(self._heads(attention.norm_k(attention.k(tokens)), v.dtype), plan.time_turn)
         fresh = KeysValues(k.flatten(2, 3), v.flatten(2, 3))
         return attention.o(plan.attention.along_time(q.flatten(2, 3), fresh, past).reshape(x.shape)), fresh
+
+
+BlockRunner = Callable[[Block, Tensor, Tensor, Modulation, Plan, Context], tuple[Tensor, Tensor, History]]
+
+
+@cache
+def compiled_forward(device_type: str) -> BlockRunner:
+    """`Block.forward` as one graph that serves every layer, so compiling costs one block's time and not thirty."""
+    options = {"triton.multi_kernel": 1} if device_type == "cuda" else {}  # lets a norm keep a whole row in registers
+    compiled = torch.compile(Block.forward, fullgraph=True, dynamic=False, options=options)
+
+    def run(*arguments: object) -> tuple[Tensor, Tensor, History]:
+        with torch._dynamo.config.patch(recompile_limit=MAX_GRAPHS):
+            return compiled(*arguments)
+
+    return run

@@ -26,17 +26,22 @@ def _pictures(values: Tensor) -> np.ndarray:
     return values.round().clamp(0, 255).to(torch.uint8).permute(0, 2, 3, 4, 1).contiguous().cpu().numpy()
 
 
+def stored_to_latents(config: ModelConfig, stored: Tensor) -> Tensor:
+    """Encoded footage keeps pixels as bytes, and the VAE's latents in 16 bits."""
+    return (stored.float() - config.pixel_mean) / config.pixel_std if config.codec == "pixels" else stored.float()
+
+
 class PixelCodec:
     """The latents are the pixels themselves, normalised."""
 
     def __init__(self, config: ModelConfig, device: torch.device) -> None:
-        self._mean, self._std, self._device = config.pixel_mean, config.pixel_std, device
+        self._config, self._device = config, device
 
     def encode(self, frames: np.ndarray) -> Tensor:
-        return (torch.tensor(frames, device=self._device).permute(0, 4, 1, 2, 3) - self._mean) / self._std
+        return stored_to_latents(self._config, torch.tensor(frames, device=self._device).permute(0, 4, 1, 2, 3))
 
     def decoder(self) -> Decoder:
-        return lambda latents: _pictures(latents * self._std + self._mean)
+        return lambda latents: _pictures(latents * self._config.pixel_std + self._config.pixel_mean)
 
 
 class WanCodec:

@@ -27,6 +27,8 @@ class ModelConfig(Settings):
     # Time, in latent frames.
     chunk: PositiveInt = 3
     window: PositiveInt = 21
+    older_frames: NonNegativeInt = 0  # kept beyond the window: every `older_stride`-th frame, so many of them
+    older_stride: PositiveInt = 4
     group_period: PositiveInt = 12
     time_bands: tuple[NonNegativeInt, ...] = tuple(range(12))  # which of Wan's time frequencies to keep; 0 is fastest
 
@@ -52,7 +54,7 @@ class ModelConfig(Settings):
     prediction: Literal["velocity", "clean"] = "velocity"
     shift: PositiveFloat = 5.0
     truncate_timesteps: bool = False
-    steps: int = Field(50, ge=1, le=1000)
+    steps: int = Field(default=50, ge=1, le=1000)
     guidance: float = 5.0
 
     @property

@@ -1,5 +1,8 @@
 """Where to compute, and in what precision."""
 
+import shutil
+from importlib.util import find_spec
+
 import torch
 
 from multiplayer_wan.errors import InputError
@@ -22,3 +25,14 @@ def fastest_dtype(device: torch.device) -> torch.dtype:
     else:
         native = torch.cpu._is_avx512_bf16_supported()
     return torch.bfloat16 if native else torch.float32
+
+
+def has_triton(device: torch.device) -> bool:
+    """Triton needs a GPU from Ampere on, and a C compiler for its launchers."""
+    if device.type != "cuda" or torch.cuda.get_device_capability(device)[0] < 8:
+        return False
+    return bool(find_spec("triton") and shutil.which("gcc"))
+
+
+def can_compile(device: torch.device) -> bool:
+    return has_triton(device) if device.type == "cuda" else bool(shutil.which("g++"))

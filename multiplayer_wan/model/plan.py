@@ -3,7 +3,7 @@
 C is the chunks of the pass, L the tokens of a view, R the button keys of a chunk; other letters are as in `controls`.
 """
 
-from importlib.util import find_spec
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -20,7 +20,9 @@ from multiplayer_wan.model.rule import Layout, may_attend, visible
 class Attention(Protocol):
     def joint(self, q: Tensor, fresh: KeysValues, past: KeysValues | None) -> Tensor: ...
     def along_time(self, q: Tensor, fresh: KeysValues, past: KeysValues | None) -> Tensor: ...
-    def computed_pairs(self) -> int: ...
+
+
+AttentionPlanner = Callable[[np.ndarray, Tensor, Layout], Attention]  # from the rule and the bias along time
 
 
 class ButtonRows(NamedTuple):
@@ -43,7 +45,12 @@ class Plan(NamedTuple):
 
 
 def plan_pass(
-    config: ModelConfig, controls: Controls, past: Controls | None, device: torch.device, dtype: torch.dtype
+    config: ModelConfig,
+    controls: Controls,
+    past: Controls | None,
+    device: torch.device,
+    dtype: torch.dtype,
+    attention: AttentionPlanner = GatheredAttention.plan,
 ) -> Plan:
     """`past` describes the frames in the cache, slot by slot; None for a pass without a cache."""
     past = controls.unseen(0) if past is None else past
@@ -57,7 +64,7 @@ def plan_pass(
 
     time_bias = torch.from_numpy(visible(config, frames, both.frames[0])).float().log().to(device)
     return Plan(
-        attention=_attention(config, may_attend(config, controls, past), time_bias, layout, dtype),
+        attention=attention(may_attend(config, controls, past), time_bias, layout),
         joint_turn=_joint_turns(config, controls, frames[clock], device),
         time_turn=turns(frames[:, None, None] * frequencies(config.head_dim // 2)).to(device),
         hub_seed=torch.from_numpy(seed).to(device),
@@ -66,19 +73,6 @@ def plan_pass(
         axes=by_player(controls.axes),
         buttons=_button_rows(config, frames, both, device, dtype),
     )
-
-
-def _attention(
-    config: ModelConfig, rule: np.ndarray, time_bias: Tensor, layout: Layout, dtype: torch.dtype
-) -> Attention:
-    mask_bits = (len(layout.sizes) - layout.players + 1) * layout.frames
-    suits_kernels = layout.past_frames > 0 and config.head_dim in (16, 32, 64, 128) and mask_bits < 64
-    if time_bias.is_cuda and suits_kernels and not torch.is_grad_enabled() and find_spec("triton"):
-        from multiplayer_wan.model.kernels import tile_shape
-        from multiplayer_wan.model.tiles import TiledAttention
-
-        return TiledAttention.plan(rule, time_bias, layout, tile_shape(time_bias.device, dtype))
-    return GatheredAttention(torch.from_numpy(rule), time_bias, layout)
 
 
 def _hub_tokens(config: ModelConfig, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
@@ -117,7 +111,7 @@ def _button_rows(
     repeats = np.zeros((len(chunks), config.chunk, count), np.float32)
     first_rows = chunks[:, -1] * config.time_stride + config.action_lookahead - span
     for index, (chunk, first_row) in enumerate(zip(chunks, first_rows, strict=True)):
-        frame, key_frame = np.nonzero(visible(config, chunk, keys.frames[0]))
+        frame, key_frame = np.nonzero(visible(config, chunk, keys.frames[0], older=False))
         rows = keys.rows[0, key_frame]
         place = np.where(rows == NO_ROW, count - 1, rows - first_row)
         np.add.at(repeats[index], (frame[:, None], place), 1)

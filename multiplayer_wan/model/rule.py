@@ -44,10 +44,18 @@ def run_of_token(sizes: np.ndarray) -> np.ndarray:
     return np.repeat(np.arange(len(sizes)), sizes)
 
 
-def visible(config: ModelConfig, frames: np.ndarray, key_frames: np.ndarray) -> np.ndarray:
-    """[F, G]: a frame sees its whole chunk and earlier ones, as far back as the window."""
+def tile_cover(sizes: np.ndarray, tile_of_token: np.ndarray) -> np.ndarray:
+    """float32 [runs, tiles]: 1 where the tile holds some of the run."""
+    cover = np.zeros((len(sizes), tile_of_token[-1] + 1), np.float32)
+    cover[run_of_token(sizes), tile_of_token] = 1
+    return cover
+
+
+def visible(config: ModelConfig, frames: np.ndarray, key_frames: np.ndarray, older: bool = True) -> np.ndarray:
+    """[F, G]: a frame sees its whole chunk, earlier frames within the window, and the strided `older` ones."""
     f, g = frames[:, None], key_frames
-    return (g // config.chunk <= f // config.chunk) & (f - g < config.window)
+    reach = config.window + older * (g % config.older_stride == 0) * config.older_stride * config.older_frames
+    return (g // config.chunk <= f // config.chunk) & (f - g < reach)
 
 
 def may_attend(config: ModelConfig, controls: Controls, past: Controls) -> np.ndarray:

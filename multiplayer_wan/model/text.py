@@ -17,10 +17,13 @@ NEGATIVE_PROMPT = (
 )
 
 
+def read_tokenizer(folder: Path) -> HuggingfaceTokenizer:
+    return HuggingfaceTokenizer(str(folder), TEXT_LENGTH, clean="whitespace", local_files_only=True)
+
+
 @torch.no_grad()
-def encode_captions(encoder: WanTextEncoder, tokenizer_folder: Path, captions: Sequence[str]) -> Tensor:
+def encode_captions(encoder: WanTextEncoder, tokenizer: HuggingfaceTokenizer, captions: Sequence[str]) -> Tensor:
     """[captions, 512, text width] on the host, zero past each caption's end. Padding and repeats are not encoded."""
-    tokenizer = HuggingfaceTokenizer(str(tokenizer_folder), TEXT_LENGTH, "whitespace", local_files_only=True)
     table = encoder.token_embedding.weight
     embeddings = torch.zeros(len(captions), TEXT_LENGTH, encoder.dim, dtype=table.dtype)
     for caption in set(captions):

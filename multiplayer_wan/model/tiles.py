@@ -13,7 +13,7 @@ from torch import Tensor
 
 from multiplayer_wan.model import kernels
 from multiplayer_wan.model.attention import KeysValues
-from multiplayer_wan.model.rule import Layout, run_of_token
+from multiplayer_wan.model.rule import Layout, run_of_token, tile_cover
 
 
 class _Tiling(NamedTuple):
@@ -30,9 +30,8 @@ class _Tiling(NamedTuple):
 @lru_cache(maxsize=4)
 def _tiling(layout: Layout, shape: kernels.TileShape) -> _Tiling:
     view, hubs = layout.sizes[0], layout.sizes[layout.players :]
-    query_run = run_of_token(np.repeat((view, *hubs), layout.frames))
-    query_cover = np.zeros((-(-len(query_run) // shape.queries), (1 + len(hubs)) * layout.frames), np.float32)
-    query_cover[np.arange(len(query_run)) // shape.queries, query_run] = 1
+    query_sizes = np.repeat((view, *hubs), layout.frames)
+    query_cover = tile_cover(query_sizes, np.arange(query_sizes.sum()) // shape.queries).T
 
     # A tile never spans two players, nor the cache and the pass.
     regions = np.outer((layout.past_frames, layout.frames), (view,) * layout.players + (sum(hubs),)).ravel()
@@ -43,13 +42,13 @@ def _tiling(layout: Layout, shape: kernels.TileShape) -> _Tiling:
             for start in range(end - size, end, shape.keys)
         ]
     )
-    key_run = run_of_token(layout.key_sizes)
-    key_cover = np.zeros((len(layout.key_sizes), len(key_tiles)), np.float32)
-    key_cover[key_run, run_of_token(key_tiles[:, 1] - key_tiles[:, 0])] = 1
+    key_cover = tile_cover(layout.key_sizes, run_of_token(key_tiles[:, 1] - key_tiles[:, 0]))
 
     owner = np.concatenate([np.arange(layout.players), np.full(len(hubs), layout.players - 1)])
     key_owner = np.concatenate([np.repeat(owner, layout.past_frames), np.repeat(owner, layout.frames)])
-    return _Tiling(query_run, query_cover, key_run, key_cover, key_tiles, key_owner)
+    return _Tiling(
+        run_of_token(query_sizes), query_cover, run_of_token(layout.key_sizes), key_cover, key_tiles, key_owner
+    )
 
 
 class TiledAttention(NamedTuple):

@@ -11,15 +11,13 @@ from diffsynth.models.wan_video_dit import WanModel, modulate, sinusoidal_embedd
 from einops import rearrange
 from torch import Tensor, nn
 
-from multiplayer_wan.model.block import EPS, Block, Context, History, Modulation
+from multiplayer_wan.model.block import EPS, Block, BlockRunner, Context, History, Modulation
 from multiplayer_wan.model.config import ModelConfig
 from multiplayer_wan.model.controls import Controls
 from multiplayer_wan.model.plan import Plan, plan_pass
 from multiplayer_wan.model.rotation import rotate
 
 TEXT_MULTIPLE = 64  # captions of similar length share a compiled graph
-
-BlockRunner = Callable[[Block, Tensor, Tensor, Modulation, Plan, Context], tuple[Tensor, Tensor, History]]
 
 
 class Text(NamedTuple):
@@ -70,7 +68,10 @@ class Transformer(WanModel):
 
     @property
     def dtype(self) -> torch.dtype:
-        return self.head.head.weight.dtype
+        """What activations are computed in."""
+        kind = self.device.type
+        autocast = kind != "meta" and torch.is_autocast_enabled(kind)
+        return torch.get_autocast_dtype(kind) if autocast else self.head.head.weight.dtype
 
     def forward(
         self,
@@ -80,12 +81,28 @@ class Transformer(WanModel):
         contexts: Sequence[Context],
         keep: Callable[[int, History], None] | None = None,
         run_block: BlockRunner = Block.__call__,
-    ) -> Tensor | None:
-        """The prediction, shaped like `latents`. With `keep`, each block's keys go there and nothing is predicted."""
+    ) -> Tensor:
+        """The prediction, shaped like `latents`. Each block's new keys and values are passed to `keep`."""
+        x, time = self.run_blocks(latents, timesteps, plan, contexts, keep, run_block)
+        shift, scale = (self.head.modulation + time.unsqueeze(-2)).unbind(-2)
+        x = self.head.head(modulate(self.head.norm(x), shift, scale))
+        rows, patch = self.config.grid[0], self.config.patch
+        return rearrange(x, "b p f (r s) (i j c) -> b p c f (r i) (s j)", r=rows, i=patch, j=patch)
+
+    def run_blocks(
+        self,
+        latents: Tensor,
+        timesteps: Tensor,
+        plan: Plan,
+        contexts: Sequence[Context],
+        keep: Callable[[int, History], None] | None,
+        run_block: BlockRunner,
+    ) -> tuple[Tensor, Tensor]:
+        """The last block's tokens and the time embedding. Filling a cache needs no more than this."""
         patch = self.config.patch
         x = rearrange(latents.to(self.dtype), "b p c f (r i) (s j) -> b p f (r s) (c i j)", i=patch, j=patch)
         x = nn.functional.linear(x, self.patch_embedding.weight.flatten(1), self.patch_embedding.bias)
-        hubs = torch.cat([self.local_hub_embed, self.global_hub_embed])[plan.hub_seed].repeat(len(x), 1, 1)
+        hubs = torch.cat([self.local_hub_embed, self.global_hub_embed]).to(x.dtype)[plan.hub_seed].repeat(len(x), 1, 1)
 
         waves = sinusoidal_embedding_1d(self.freq_dim, timesteps.flatten()).to(self.dtype)
         time = self.time_embedding(waves).view(*timesteps.shape, 1, -1)
@@ -96,17 +113,17 @@ class Transformer(WanModel):
             x, hubs, history = run_block(block, x, hubs, modulation, plan, context)
             if keep:
                 keep(layer, history)
-        if keep:
-            return None
-        shift, scale = (self.head.modulation + time.unsqueeze(-2)).unbind(-2)
-        x = self.head.head(modulate(self.head.norm(x), shift, scale))
-        return rearrange(x, "b p f (r s) (i j c) -> b p c f (r i) (s j)", r=self.config.grid[0], i=patch, j=patch)
+        return x, time
 
     def predict(self, latents: Tensor, timesteps: Tensor, controls: Controls, text: Tensor | None = None) -> Tensor:
         """One pass over whole clips, with no cache. `text` is [B, P, tokens, text width]."""
         plan = plan_pass(self.config, controls, None, self.device, self.dtype)
-        context = Context(*self.embed_text(text), self.embed_buttons(plan), None)
-        return self(latents, timesteps, plan, [context] * len(self.blocks))
+        return self(latents, timesteps, plan, self.contexts(plan, text))
+
+    def contexts(self, plan: Plan, text: Tensor | None, histories: Sequence[History] | None = None) -> list[Context]:
+        """For passes in which each block works out its own text and button keys."""
+        shared = (*self.embed_text(text), self.embed_buttons(plan))
+        return [Context(*shared, history) for history in histories or [None] * len(self.blocks)]
 
     def embed_text(self, embeddings: Tensor | None) -> tuple[Tensor | None, Tensor | None]:
         """Tokens [B * P, tokens, D] and their attention bias."""

@@ -13,8 +13,8 @@ MAX_PLAYERS = 32
 class Camera(Settings):
     """Fields of view in degrees. `shear` is for engines that look up and down by sliding the picture."""
 
-    horizontal_fov: float = Field(90.0, gt=0, lt=180)
-    vertical_fov: float = Field(58.72, gt=0, lt=180)
+    horizontal_fov: float = Field(default=90.0, gt=0, lt=180)
+    vertical_fov: float = Field(default=58.72, gt=0, lt=180)
     pitch: Literal["rotate", "shear"] = "rotate"
 
 

@@ -1,0 +1,73 @@
+"""`mpwan demo` and `mpwan generate`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from multiplayer_wan.errors import InputError
+
+app = typer.Typer()
+
+Out = Annotated[Path, typer.Option(help="The folder for player=00.mp4, ... and grid.mp4.")]
+Frames = Annotated[int | None, typer.Option(min=1, help="Video frames to make, the given ones included.")]
+Steps = Annotated[int | None, typer.Option(min=1, max=1000, help="Denoising steps; by default the model's own.")]
+Seed = Annotated[int, typer.Option(min=0, help="Of the noise.")]
+
+
+@app.command()
+def demo(
+    out: Out,
+    players: Annotated[int, typer.Option(min=1, max=16, help="How many play.")] = 4,
+    frames: Frames = None,
+    steps: Steps = None,
+    seed: Seed = 0,
+) -> None:
+    """Generate a deathmatch with the small model that comes with the package.
+
+    Example: mpwan demo --out demo --players 10
+    """
+    from multiplayer_wan.checkpoint.folder import SCENE
+    from multiplayer_wan.checkpoint.hub import SHIPPED, SMALL_MODEL
+
+    model = SHIPPED / "checkpoints" / SMALL_MODEL
+    scene = model / SCENE / ("4-players" if players <= 4 else "16-players")
+    generate(str(model), scene, out, frames, steps, seed, players=players)
+
+
+@app.command()
+def generate(
+    checkpoint: Annotated[str, typer.Argument(help="A folder, a Hub id or arena-small.")],
+    scene: Annotated[Path, typer.Argument(help="An episode's folder or a Multics inputs.csv.")],
+    out: Out,
+    frames: Frames = None,
+    steps: Steps = None,
+    seed: Seed = 0,
+    guidance: Annotated[float | None, typer.Option(help="Against the negative prompt; 1 turns it off.")] = None,
+    poses: Annotated[Literal["recorded"], typer.Option(help="Where the cameras come from.")] = "recorded",
+    start: Annotated[int, typer.Option(min=0, help="The episode's frame to start at.")] = 0,
+    given: Annotated[int, typer.Option(min=1, help="Frames of the episode to continue from.")] = 1,
+    players: Annotated[int | None, typer.Option(min=1, help="Only the first so many players.")] = None,
+    case: Annotated[str | None, typer.Option(help="Only this case of an inputs.csv, such as 4_01.")] = None,
+    device: Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N; by default a GPU if there is one.")] = None,
+    compile: Annotated[bool | None, typer.Option(help="By default, only if the run is long enough.")] = None,
+) -> None:
+    """Generate every player's view of a scene. Several cases go to a subfolder each.
+
+    Example: mpwan generate TencentARC/Multics examples/inputs.csv --out videos
+    """
+    from multiplayer_wan import WorldModel, read_scenes
+    from multiplayer_wan.checkpoint.reading import read_description
+
+    # The scene is read first, so that a fault in it does not wait for a download.
+    size = read_description(checkpoint).model.size
+    scenes = read_scenes(scene, size, frames=frames, start=start, given=given, players=players)
+    if case and case not in scenes:
+        raise InputError(f"{scene}: has no case {case}, only {', '.join(scenes)}")
+    scenes = {case: scenes[case]} if case else scenes
+    out.mkdir(parents=True, exist_ok=True)
+    model = WorldModel.from_pretrained(checkpoint, device=device)
+    for name, one in scenes.items():
+        folder = out / name if len(scenes) > 1 else out
+        paths = model.generate(one, folder, steps=steps, seed=seed, guidance=guidance, compile=compile)
+        typer.echo(f"{paths[-1]}: {len(paths) - 1} players, {len(one.states)} frames")

@@ -1,0 +1,83 @@
+"""`mpwan train`, `mpwan encode` and `mpwan push`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+app = typer.Typer()
+
+RecipeName = Annotated[str, typer.Argument(metavar="RECIPE", help="A YAML file, or a shipped recipe's name.")]
+Changes = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Changes to the recipe.")]
+
+
+@app.command()
+def train(
+    recipe: RecipeName,
+    changes: Changes = None,
+    seed: Annotated[int | None, typer.Option(min=0, help="The same as seed=N.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check recipe and data, and estimate memory.")] = False,
+    devices: Annotated[int, typer.Option(min=1, help="How many devices the dry run's estimate is for.")] = 1,
+) -> None:
+    """Train a model, or continue the run in `out`. The result is OUT/model.
+
+    Example: mpwan train arena-quick data=data/arena out=runs/first
+    """
+    from multiplayer_wan.training.recipe import Recipe
+
+    settings = Recipe.load(recipe, [*(changes or ()), *([] if seed is None else [f"seed={seed}"])])
+    if dry_run:
+        from multiplayer_wan.training.dry_run import describe
+        from multiplayer_wan.training.setup import Setup
+
+        typer.echo(describe(Setup.check(settings), devices))
+        return
+
+    from accelerate import PartialState
+
+    from multiplayer_wan.training import loop
+
+    outcome, processes = loop.train(settings), PartialState()
+    for step, loss in outcome.validation.items():
+        processes.print(f"Held-out loss at step {step}: {loss:.4f}")
+    processes.print(f"{settings.out / 'model'}: step {outcome.step} of {settings.steps}")
+    processes.wait_for_everyone()
+    processes.destroy_process_group()
+    if outcome.interrupted:
+        raise typer.Exit(130)
+
+
+@app.command()
+def encode(recipe: RecipeName, changes: Changes = None) -> None:
+    """Encode a recipe's footage and captions ahead of training, which otherwise does so itself.
+
+    Example: mpwan encode multics-lora data=data/mine out=runs/mine
+    """
+    from multiplayer_wan.training import encoding
+    from multiplayer_wan.training.processes import start_processes
+    from multiplayer_wan.training.recipe import Recipe
+    from multiplayer_wan.training.setup import Setup
+
+    setup = Setup.check(Recipe.load(recipe, [*(changes or ()), "tracker=none"]))
+    processes = start_processes(setup.recipe)
+    count = encoding.encode(setup, processes)
+    total = sum(map(len, setup.index.episodes.values()))
+    typer.echo(f"{encoding.segments_folder(setup)}: {total} segments, {count} newly encoded by this process")
+    processes.end_training()
+
+
+@app.command()
+def push(
+    checkpoint: Annotated[Path, typer.Argument(help="A checkpoint folder, such as OUT/model.")],
+    repository: Annotated[str, typer.Argument(help="A Hub id, such as name/model.")],
+    public: Annotated[bool, typer.Option("--public", help="Let anyone see it; by default it is private.")] = False,
+    base: Annotated[str | None, typer.Option(help="The Hub id of the base, if that was a local folder.")] = None,
+    start: Annotated[str | None, typer.Option(help="The Hub id of a LoRA's start, if that was a local folder.")] = None,
+) -> None:
+    """Upload a checkpoint to the Hugging Face Hub, with a model card.
+
+    Example: mpwan push runs/mine/model name/my-game
+    """
+    from multiplayer_wan.checkpoint import writing
+
+    typer.echo(writing.push(checkpoint, repository, private=not public, base=base, start=start))

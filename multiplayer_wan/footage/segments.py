@@ -1,0 +1,100 @@
+"""Encoded footage: stretches of episodes as safetensors, from which training draws clips without any video library.
+
+A folder holds `clips.json` and `EPISODE/NNNNNN.safetensors`. P is players, n video frames and F latent frames.
+"""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self
+
+import numpy as np
+import torch
+from pydantic import PositiveInt
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from multiplayer_wan.errors import InputError, MpwanError
+from multiplayer_wan.footage.atomic import staged
+from multiplayer_wan.settings import Settings, read_json
+from multiplayer_wan.world.game import Game
+from multiplayer_wan.world.state import Actions, States
+
+INDEX = "clips.json"
+
+
+class Encoding(Settings):
+    codec: Literal["wan", "pixels"]
+    height: PositiveInt
+    width: PositiveInt
+    frames: PositiveInt  # latent frames in a segment; with the Wan codec, the longest clip
+
+
+class SegmentIndex(Settings):
+    """The contents of `clips.json`."""
+
+    format_version: Literal[1] = 1
+    game: Game
+    encoding: Encoding
+    episodes: dict[str, tuple[PositiveInt, ...]]  # each segment's video frames, not counting padding
+
+    @classmethod
+    def read(cls, folder: Path) -> Self | None:
+        return cls.parse(read_json(folder / INDEX), folder / INDEX) if (folder / INDEX).is_file() else None
+
+    def write(self, folder: Path) -> None:
+        with staged(folder / INDEX) as path:
+            path.write_text(self.model_dump_json(indent=1) + "\n", "utf-8")
+
+
+def segment_path(folder: Path, episode: str, number: int) -> Path:
+    return folder / episode / f"{number:06d}.safetensors"
+
+
+@dataclass(frozen=True, eq=False)
+class Segment:
+    """What happens in a segment. Its latents, [P, F, channels, h, w], stay in the file until a clip needs them."""
+
+    actions: Actions  # n rows
+    states: States  # the lead-in, then n frames
+    captions: tuple[str, ...]
+    stamp: str = ""  # tells whether the source has changed since
+    membership: np.ndarray | None = None  # bool [F, slots, P], where the source came with its groups
+
+    @property
+    def lead_in(self) -> int:
+        return len(self.states) - len(self.actions)
+
+    def write(self, path: Path, latents: Tensor, text: Tensor | None = None) -> None:
+        """`text` [P, tokens, text width] is for sources that came with their captions embedded."""
+        arrays = {**vars(self.actions), **vars(self.states), "membership": self.membership}
+        tensors = {name: torch.tensor(np.array(value)) for name, value in arrays.items() if value is not None}
+        tensors |= {"latents": latents} | ({} if text is None else {"text": text})
+        metadata = {"captions": json.dumps(self.captions), "stamp": self.stamp}
+        try:
+            with staged(path) as partial:
+                save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, partial, metadata)
+        except SafetensorError as error:
+            raise MpwanError(f"{path}: could not be written: {error}") from None
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            with safe_open(path, "numpy") as file:
+                arrays = {name: file.get_tensor(name) for name in set(file.keys()) - {"latents", "text"}}
+                metadata = file.metadata()
+        except (SafetensorError, OSError):
+            raise InputError(f"{path}: missing or damaged; encode or import the footage again") from None
+        actions = Actions(arrays.pop("buttons"), arrays.pop("axes"))
+        membership, has_poses = arrays.pop("membership", None), bool(arrays.pop("has_poses"))
+        states = States(**arrays, has_poses=has_poses)
+        return cls(actions, states, tuple(json.loads(metadata["captions"])), metadata["stamp"], membership)
+
+
+def read_latents(path: Path, players: list[int], frames: slice) -> tuple[Tensor, Tensor | None]:
+    """Only the bytes asked for, and those players' embedded captions if the segment has them."""
+    with safe_open(path, "pt") as file:
+        latents = file.get_slice("latents")
+        text = file.get_tensor("text")[players] if "text" in set(file.keys()) else None
+        return torch.cat([latents[player : player + 1, frames] for player in players]), text

@@ -1,0 +1,75 @@
+"""The keys and values of past frames, in tensors that are allocated once."""
+
+import numpy as np
+import torch
+
+from multiplayer_wan.model.attention import KeysValues
+from multiplayer_wan.model.block import History
+from multiplayer_wan.model.config import ModelConfig
+from multiplayer_wan.model.controls import Controls
+from multiplayer_wan.model.rotation import rotate, stream_angles, turns
+from multiplayer_wan.model.rule import Layout, visible
+
+
+def ring_slots(config: ModelConfig, pass_frames: int) -> int:
+    return max(config.window - 1, pass_frames) + config.older_frames
+
+
+class Ring:
+    """Passes only read it. For each stretch of frames: `begin`, then `keep` for every layer, then `advance`."""
+
+    def __init__(self, config: ModelConfig, first: Controls, device: torch.device, dtype: torch.dtype) -> None:
+        """`first` gives the shape of every stretch."""
+        slots, batch = ring_slots(config, len(first)), len(first.frames)
+        self._config, self._current = config, first
+        self._layout = layout = Layout.of(config, first, slots)
+        self._frame_slots = torch.zeros(len(first), dtype=torch.long, device=device)
+        self._token_slots = self._frame_slots.new_zeros(len(first) * sum(layout.sizes))
+        self.controls = first.unseen(slots)  # of the frame in each slot
+
+        def zeros(*shape: int) -> KeysValues:
+            return KeysValues(*(torch.zeros(*shape, config.head_dim, device=device, dtype=dtype) for _ in range(2)))
+
+        self.histories = [
+            History(
+                joint=zeros(batch, slots * sum(layout.sizes), config.heads),
+                axes=zeros(batch * layout.players, slots, layout.sizes[0] * config.heads)
+                if config.axes and config.has_actions(layer)
+                else None,
+            )
+            for layer in range(config.layers)
+        ]
+
+    def begin(self, controls: Controls) -> None:
+        """Choose the slots that these frames will take: the oldest of those that no later frame can see."""
+        self._follow_codes(controls.codes[:, 0])
+        held = self.controls.frames[0]
+        still_needed = visible(self._config, controls.frames[0, -1:] + 1, held)[0]
+        self._current, self._slots = controls, np.lexsort((held, still_needed))[: len(controls)]
+        sizes = np.array(self._layout.sizes)
+        starts = len(held) * (sizes.cumsum() - sizes)
+        places = [start + self._slots[:, None] * n + np.arange(n) for start, n in zip(starts, sizes, strict=True)]
+        self._frame_slots.copy_(torch.from_numpy(self._slots))
+        self._token_slots.copy_(torch.from_numpy(np.concatenate(places, axis=None)))
+
+    @torch.no_grad()
+    def keep(self, layer: int, fresh: History) -> None:
+        places = (self._token_slots, self._frame_slots)
+        for ring, entries, place in zip(self.histories[layer], fresh, places, strict=True):
+            for old, new in zip(ring or (), entries or (), strict=True):
+                old.index_copy_(1, place, new)
+
+    def advance(self) -> None:
+        order = np.arange(len(self.controls))
+        order[self._slots] = len(self.controls) + np.arange(len(self._current))
+        self.controls = Controls.join([self.controls, self._current], axis=1)[order]
+
+    def _follow_codes(self, codes: np.ndarray) -> None:
+        """Turn the keys of a player whose code has changed, so that its past still looks like its own."""
+        config, span, old = self._config, len(self.controls) * self._layout.sizes[0], self._current.codes[:, 0]
+        for sample, player in np.argwhere(old != codes):
+            before, after = stream_angles(config, np.zeros(2), np.array([old[sample, player], codes[sample, player]]))
+            turn = turns(np.pad(after - before, (0, 2 * config.space_angles))).to(self._frame_slots.device)
+            for history in self.histories:
+                keys = history.joint.keys[sample, player * span : (player + 1) * span]
+                keys.copy_(rotate(keys, turn))

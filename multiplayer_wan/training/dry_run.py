@@ -1,0 +1,72 @@
+"""What a recipe would do, and about how much memory each device would need."""
+
+from dataclasses import dataclass
+
+import torch
+
+from multiplayer_wan.checkpoint.adapt import shapes
+from multiplayer_wan.checkpoint.reading import read_description
+from multiplayer_wan.model.ring import ring_slots
+from multiplayer_wan.model.transformer import Transformer
+from multiplayer_wan.training.network import choose_trained
+from multiplayer_wan.training.recipe import Stage
+from multiplayer_wan.training.run_folder import saved_step
+from multiplayer_wan.training.setup import Setup
+
+GIB = 2**30
+# Tensors as wide as the model that a compiled block holds for each token in its backward pass, apart from the two
+# as wide as the feed-forward layer. Fitted to peaks measured on an H100.
+BLOCK_TENSORS, ACTION_TENSORS = 18, 16
+
+
+@dataclass(frozen=True)
+class Estimate:
+    parameters: int
+    trained: int
+    state_bytes: float  # weights, gradients, optimiser and average
+    activation_bytes: float
+
+
+def estimate(setup: Setup, processes: int) -> Estimate:
+    recipe = setup.recipe
+    known = shapes(read_description(recipe.start).model) if recipe.start else {}
+    with torch.device("meta"):
+        transformer = Transformer(setup.config)
+        choose_trained(transformer, recipe, transformer.state_dict().keys() - known.keys())
+    parameters = sum(weight.numel() for weight in transformer.parameters())
+    trained = sum(weight.numel() for weight in transformer.parameters() if weight.requires_grad)
+    width = 4 if recipe.precision == "fp32" else 2
+    state = (parameters - trained) * width + trained * 4 * (4 + bool(recipe.ema))
+    clips = min(recipe.micro_batch, -(-recipe.batch // processes))
+    activations = max(_activation_values(setup, stage) for stage in recipe.curriculum) * clips * width
+    return Estimate(parameters, trained, state / (processes if recipe.shard else 1), activations)
+
+
+def _activation_values(setup: Setup, stage: Stage) -> int:
+    recipe, config, page = setup.recipe, setup.config_at(stage.from_step), stage.page or stage.frames
+    acting = [config.has_actions(layer) for layer in range(config.layers)]
+    blocks = [(BLOCK_TENSORS + ACTION_TENSORS * acts) * config.dim + 2 * config.ffn_dim for acts in acting]
+    per_token = max(blocks) + config.layers * config.dim * (not recipe.offload) if recipe.checkpointing else sum(blocks)
+    cached_frames = ring_slots(config, page) + page if page < stage.frames else 0
+    cached = cached_frames * 2 * config.dim * (config.layers + sum(acting))
+    return recipe.players * config.grid[0] * config.grid[1] * (page * per_token + cached)
+
+
+def describe(setup: Setup, processes: int) -> str:
+    recipe, config, episodes = setup.recipe, setup.config, setup.index.episodes
+    size, minutes = estimate(setup, processes), sum(map(sum, episodes.values())) / setup.game.fps / 60
+    stages = (
+        f"from step {stage.from_step}: {config.video_frames(stage.frames)} frames, window {stage.window or config.window}"
+        for stage in recipe.curriculum
+    )
+    return "\n".join(
+        [
+            f"Footage: {len(episodes)} episodes of {setup.game.name}, {minutes:.1f} minutes",
+            f"Held out: {', '.join(setup.held_out) or 'nothing'}",
+            f"Model: from {recipe.start or 'random weights'}, {size.parameters:,} parameters, {size.trained:,} trained",
+            f"Clips: {recipe.players} players at {config.width}x{config.height}; {'; '.join(stages)}",
+            f"Steps: {saved_step(recipe)} of {recipe.steps} done, {recipe.batch} clips each",
+            f"Memory, estimated, for each of {processes} devices: {(size.state_bytes + size.activation_bytes) / GIB:.1f} GiB "
+            f"({size.state_bytes / GIB:.1f} weights and optimiser, {size.activation_bytes / GIB:.1f} activations)",
+        ]
+    )

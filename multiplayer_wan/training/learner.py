@@ -1,0 +1,78 @@
+"""The weights that learn, with their optimisers and their moving average: all that a run must save to go on exactly."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+from torch.distributed.tensor import DTensor, distribute_tensor
+
+from multiplayer_wan.model.transformer import Transformer
+from multiplayer_wan.training.recipe import Recipe
+
+
+def whole(tensor: Tensor) -> Tensor:
+    """Gathers a sharded tensor, for which every process must call it."""
+    return (tensor.full_tensor() if isinstance(tensor, DTensor) else tensor).detach()
+
+
+def _placed_like(tensor: Tensor, like: Tensor) -> Tensor:
+    if isinstance(like, DTensor) and tensor.shape == like.shape:
+        return distribute_tensor(tensor.to(like.device), like.device_mesh, like.placements, src_data_rank=None)
+    return tensor.clone()  # no longer tied to the file
+
+
+class Learner:
+    def __init__(self, transformer: Transformer, recipe: Recipe) -> None:
+        self._recipe = recipe
+        self.weights = {name: weight for name, weight in transformer.named_parameters() if weight.requires_grad}
+        self.average = {name: weight.detach().clone() for name, weight in self.weights.items() if recipe.ema}
+        matrices = {
+            name: weight
+            for name, weight in self.weights.items()
+            if recipe.muon_rate and name.startswith("blocks.") and weight.ndim == 2 and ".cam_" not in name
+        }
+        others = {name: weight for name, weight in self.weights.items() if name not in matrices}
+        adam = torch.optim.AdamW(others.items(), recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True)
+        self._optimizers: list[tuple[torch.optim.Optimizer, float]] = [(adam, recipe.learning_rate)]
+        if recipe.muon_rate:
+            muon = torch.optim.Muon(matrices.items(), recipe.muon_rate, recipe.weight_decay)
+            self._optimizers.append((muon, recipe.muon_rate))
+
+    def clip_gradients(self) -> Tensor:
+        """Returns their norm before clipping."""
+        return whole(torch.nn.utils.clip_grad_norm_(self.weights.values(), self._recipe.gradient_clip))
+
+    @torch.no_grad()
+    def update(self, step: int) -> None:
+        for optimizer, rate in self._optimizers:
+            optimizer.param_groups[0]["lr"] = rate * self._recipe.rate_factor(step)
+            optimizer.step()
+            optimizer.zero_grad()
+        if self.average:  # short memory at first, or the starting weights would linger
+            decay = min(self._recipe.ema, (step + 1) / (step + 10))
+            torch._foreach_lerp_(list(self.average.values()), list(self.weights.values()), 1 - decay)
+
+    def state(self) -> dict[str, Tensor]:
+        """Named `kind/weight`. Sharded tensors are still sharded."""
+        state: dict[str, Tensor] = {f"weight/{name}": weight for name, weight in self.weights.items()}
+        state |= {f"average/{name}": weight for name, weight in self.average.items()}
+        for optimizer, _ in self._optimizers:
+            for name in optimizer.param_groups[0]["param_names"]:
+                moments = optimizer.state.get(self.weights[name], {})
+                state |= {f"{kind}/{name}": moment for kind, moment in moments.items()}
+        return state
+
+    @torch.no_grad()
+    def restore(self, state: Mapping[str, Tensor]) -> None:
+        by_weight: dict[str, dict[str, Tensor]] = {name: {} for name in self.weights}
+        for key, tensor in state.items():
+            kind, name = key.split("/")
+            tensor = _placed_like(tensor, self.weights[name])
+            if kind in ("weight", "average"):
+                (self.weights if kind == "weight" else self.average)[name].copy_(tensor)
+            else:
+                by_weight[name][kind] = tensor
+        for optimizer, _ in self._optimizers:
+            names = optimizer.param_groups[0]["param_names"]
+            moments = {number: by_weight[name] for number, name in enumerate(names) if by_weight[name]}
+            optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})

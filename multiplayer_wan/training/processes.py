@@ -1,0 +1,35 @@
+"""The processes of a run, and the signals that stop them."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+
+import torch
+from accelerate import Accelerator
+
+from multiplayer_wan.errors import InputError
+from multiplayer_wan.training.recipe import Recipe
+
+
+def start_processes(recipe: Recipe) -> Accelerator:
+    """Joins the other processes if `accelerate launch` or `torchrun` started this one."""
+    tracker = None if recipe.tracker == "none" else recipe.tracker
+    if tracker and not find_spec(tracker):
+        raise InputError(f"tracker: {tracker} is not installed; run `pip install {tracker}` or set tracker=none")
+    on_cpu = recipe.device == "cpu" or not torch.cuda.is_available()
+    return Accelerator(cpu=on_cpu, mixed_precision="no", log_with=tracker, project_dir=str(recipe.out))
+
+
+@contextmanager
+def stop_requests() -> Iterator[threading.Event]:
+    """Turns Ctrl-C and SIGTERM into a request. Repeats are harmless, because launchers pass the same signal on."""
+    stop = threading.Event()
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, lambda *_: stop.set()) for number in numbers}
+    try:
+        yield stop
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,142 @@
+"""A training run's settings: a YAML file, and `key=value` changes from the command line."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import yaml
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from multiplayer_wan.checkpoint.hub import SHIPPED
+from multiplayer_wan.errors import InputError
+from multiplayer_wan.settings import Settings, read_yaml
+from multiplayer_wan.world.game import MAX_PLAYERS
+
+Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
+Share = Annotated[float, Field(ge=0, lt=1)]
+
+_TEXT_KEYS = ("data", "out", "cache", "start")  # a folder called 2024 or no is still a folder
+
+
+class Stage(Settings):
+    """A part of the curriculum. Lengths are in latent frames."""
+
+    from_step: NonNegativeInt = 0
+    frames: int = Field(ge=2)
+    window: PositiveInt | None = None  # None: the model's own
+    page: PositiveInt | None = None  # frames in each pass, with the cache carried over; None: the whole clip
+
+
+class Lora(Settings):
+    rank: PositiveInt = 16
+    alpha: PositiveInt = 16
+
+
+class Recipe(Settings):
+    data: Folder
+    out: Folder
+    cache: Folder | None = None  # where footage is encoded to; None: out/clips
+
+    start: str | None = None  # a checkpoint or plain Wan; None: random weights
+    model: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies it)
+    train: Literal["all", "attention", "lora"] = "all"
+    lora: Lora = Lora()
+
+    curriculum: tuple[Stage, ...] = Field(min_length=1)
+    players: int = Field(default=4, ge=1, le=MAX_PLAYERS)
+    held_out: NonNegativeInt | tuple[str, ...] = 2  # the last so many episodes, at most half of all; or their names
+    meeting_bias: NonNegativeFloat = 4.0  # 0: clips in which players meet are no likelier than others
+
+    text_dropout: Share = 0.1
+    camera_dropout: Share = 0.0
+    clean_chunks: Share = 0.0  # the share of chunks left clean, as history is in generation
+    weighted_loss: bool = True  # Wan's weights, which favour middling noise
+
+    steps: PositiveInt
+    stop_after: PositiveInt | None = None  # a step to save and stop at, which leaves the schedule as it is
+    seed: NonNegativeInt = 0
+    batch: PositiveInt = 1  # clips in a step, over all processes
+    micro_batch: PositiveInt = 1  # clips that a process holds at once, at most
+    learning_rate: PositiveFloat = 1e-4
+    muon_rate: PositiveFloat | None = None  # if set, the blocks' matrices are trained by Muon at this rate
+    warmup: NonNegativeInt = 0
+    decay: float = Field(
+        default=0.0, ge=0, le=1
+    )  # the share of the steps, at the end, over which the rate falls to zero
+    weight_decay: NonNegativeFloat = 0.01
+    gradient_clip: PositiveFloat = 1.0
+    ema: Share = 0.0
+
+    device: Literal["auto", "cpu"] = "auto"
+    precision: Literal["auto", "bf16", "fp32"] = "auto"
+    compile: bool | None = None  # None: on a GPU
+    checkpointing: bool = False
+    offload: bool = False  # keep saved activations on the host
+    shard: bool = False  # FSDP2 instead of DDP
+    workers: NonNegativeInt | None = None  # None: 4 beside a GPU, none on the CPU
+
+    tracker: Literal["tensorboard", "wandb", "none"] = "tensorboard"
+    save_every: PositiveInt = 200  # steps between saving, validating and sampling
+    validation_clips: NonNegativeInt = 8
+    sample_frames: NonNegativeInt = 9  # latent frames of each sample video; 0: none
+
+    @model_validator(mode="after")
+    def _parts_fit(self) -> Self:
+        starts = [stage.from_step for stage in self.curriculum]
+        if starts[0] != 0 or starts != sorted(set(starts)):
+            raise ValueError("curriculum: from_step must start at 0 and rise")
+        if self.train != "all" and not self.start:
+            raise ValueError(f"train: {self.train} needs a model to start from")
+        if self.shard and self.muon_rate:
+            raise ValueError("muon_rate needs whole matrices, so it cannot be used with shard")
+        return self
+
+    @classmethod
+    def load(cls, path: str | Path, changes: Sequence[str] = ()) -> Self:
+        """`path` is a file or a shipped recipe's name. A change is `key=value`, with dots for nested keys."""
+        path, shipped = Path(path), SHIPPED / "recipes"
+        if not path.exists() and path.parent in (Path(), Path("recipes")):
+            path = shipped / f"{path.stem}.yaml"
+            if not path.exists():
+                names = ", ".join(sorted(recipe.stem for recipe in shipped.glob("*.yaml")))
+                raise InputError(f"{path.stem}: no such file or shipped recipe; those are {names}")
+        values = read_yaml(path)
+        for change in changes:
+            _apply(change, values)
+        return cls.parse(values, path)
+
+    def stage_at(self, step: int) -> Stage:
+        return [stage for stage in self.curriculum if stage.from_step <= step][-1]
+
+    def rate_factor(self, step: int) -> float:
+        falling = (self.steps - step) / (self.decay * self.steps) if self.decay else 1
+        return min(1, (step + 1) / (self.warmup + 1), falling)
+
+    def identity(self) -> dict[str, Any]:
+        """What makes a run this run. The rest may change when it is continued."""
+        free = {"out", "cache", "steps", "stop_after", "micro_batch", "device", "precision", "compile", "shard"}
+        free |= {"checkpointing", "offload", "workers", "tracker", "save_every", "validation_clips", "sample_frames"}
+        return self.model_dump(mode="json", exclude=free)
+
+
+def _apply(change: str, values: Any) -> None:
+    key, equals, text = change.partition("=")
+    if not equals:
+        raise InputError(f"{change}: a change to a recipe is written key=value")
+    *path, last = key.split(".")
+    try:
+        for name in path:
+            values = values[int(name)] if isinstance(values, list) else values.setdefault(name, {})
+        values[last] = text if key in _TEXT_KEYS and text != "null" else yaml.safe_load(text)
+    except yaml.YAMLError:
+        raise InputError(f"{change}: the value is not valid YAML") from None
+    except (AttributeError, IndexError, TypeError, ValueError):
+        raise InputError(f"{change}: the recipe has no {'.'.join(path)} with keys inside it") from None

@@ -1,0 +1,68 @@
+"""A run's folder: its recipe, its saved state, and the model so far."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+import yaml
+from filelock import FileLock, Timeout
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from multiplayer_wan.checkpoint.weights import Weights
+from multiplayer_wan.checkpoint.writing import write_tensors
+from multiplayer_wan.errors import InputError
+from multiplayer_wan.footage.atomic import staged
+from multiplayer_wan.footage.layout import visible
+from multiplayer_wan.training.recipe import Recipe
+
+RECIPE, STATE, MODEL, SAMPLES = "run.yaml", "state.safetensors", "model", "samples"
+
+
+def saved_step(recipe: Recipe) -> int:
+    """Where the run in `out` stands. Refuses a folder that holds anything else."""
+    out = recipe.out
+    if not (out / STATE).exists():
+        if out.exists() and not (out / RECIPE).exists() and {path.name for path in visible(out)} - {"clips"}:
+            raise InputError(f"{out}: holds other files; train into a new or empty folder")
+        if (out / MODEL).exists():
+            raise InputError(f"{out}: holds a trained model but no {STATE} to continue from; choose another out")
+        return 0
+    try:
+        with safe_open(out / STATE, "pt") as file:
+            metadata = file.metadata()
+    except SafetensorError:
+        raise InputError(f"{out / STATE}: is damaged; use start={out / MODEL} with a new out") from None
+    theirs = json.loads(metadata["recipe"])
+    for key, ours in recipe.identity().items():
+        if theirs.get(key, ours) != ours:
+            raise InputError(
+                f"{out}: holds a different run, whose {key} is {theirs[key]}, not {ours}; choose another out"
+            )
+    return int(metadata["step"])
+
+
+@contextmanager
+def claimed(recipe: Recipe) -> Iterator[None]:
+    """Holds the folder against other runs."""
+    recipe.out.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(recipe.out / ".lock").acquire(blocking=False)
+    except Timeout:
+        raise InputError(f"{recipe.out}: another run is training in this folder now") from None
+    with lock:
+        with staged(recipe.out / RECIPE) as path:
+            path.write_text(yaml.safe_dump(recipe.model_dump(mode="json"), sort_keys=False), "utf-8")
+        yield
+
+
+def write_state(recipe: Recipe, step: int, tensors: Mapping[str, Tensor]) -> None:
+    """One file, renamed into place, so a save either happened or did not."""
+    with staged(recipe.out / STATE) as path:
+        write_tensors(
+            path, tensors, {"format_version": "1", "step": str(step), "recipe": json.dumps(recipe.identity())}
+        )
+
+
+def read_state(recipe: Recipe) -> Weights:
+    return Weights.read(recipe.out / STATE)

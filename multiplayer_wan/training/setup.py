@@ -1,0 +1,97 @@
+"""Checks a recipe against its data and its starting model, before any weights are downloaded."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from multiplayer_wan.checkpoint.adapt import config_for, game_after, inherited_settings
+from multiplayer_wan.checkpoint.reading import read_description
+from multiplayer_wan.checkpoint.wan import WAN
+from multiplayer_wan.errors import InputError
+from multiplayer_wan.footage.episode import Episode, find_episodes
+from multiplayer_wan.footage.fit import fit_game
+from multiplayer_wan.footage.layout import episode_name
+from multiplayer_wan.footage.segments import Encoding, Segment, SegmentIndex, segment_path
+from multiplayer_wan.model.config import ModelConfig
+from multiplayer_wan.training.recipe import Recipe
+from multiplayer_wan.world.game import Game
+
+PIXEL_SEGMENT = 256  # frames; clips may start anywhere in one
+
+
+@dataclass(frozen=True)
+class Setup:
+    recipe: Recipe
+    config: ModelConfig
+    game: Game  # the model's, which may have more axes than the footage
+    base: str | None
+    index: SegmentIndex  # what the footage is, or will be once encoded
+    is_encoded: bool
+    held_out: tuple[str, ...]
+
+    @classmethod
+    def check(cls, recipe: Recipe) -> Self:
+        start = read_description(recipe.start) if recipe.start else None
+        settings = (inherited_settings(start.model, start.game) if start else {}) | recipe.model
+        ModelConfig.parse(settings, "model")
+        encoded = SegmentIndex.read(recipe.data)
+        index, has_poses = _encoded(recipe, encoded) if encoded else _episodes(recipe, settings)
+        if not has_poses:
+            settings["camera"] = "none"
+        game = game_after(start.game, index.game) if start else index.game
+        config = config_for(game, settings)
+        _check_lengths(recipe, config, index.encoding)
+        base = (start and start.base) or (WAN if config.codec == "wan" or config.text_dim else None)
+        return cls(recipe, config, game, base, index, encoded is not None, _held_out(recipe, list(index.episodes)))
+
+    def config_at(self, step: int) -> ModelConfig:
+        return self.config.replace(window=self.recipe.stage_at(step).window or self.config.window)
+
+
+def _encoded(recipe: Recipe, index: SegmentIndex) -> tuple[SegmentIndex, bool]:
+    if not index.episodes:
+        raise InputError(f"{recipe.data}: its encoding did not finish; run it again")
+    return index, Segment.read(segment_path(recipe.data, next(iter(index.episodes)), 0)).states.has_poses
+
+
+def _episodes(recipe: Recipe, settings: dict) -> tuple[SegmentIndex, bool]:
+    """Reads every log and the header of every video, one episode at a time."""
+    config = ModelConfig.parse(settings, "model")
+    frames = max(stage.frames for stage in recipe.curriculum)
+    if config.codec == "pixels":
+        frames = max(PIXEL_SEGMENT, 4 * frames)
+    span, episodes, first = config.video_frames(frames), {}, None
+    for folder in find_episodes(recipe.data):
+        episode = Episode.open(folder)
+        kind = (fit_game(episode.game, episode.size, config.size), episode.states.has_poses)
+        first = first or (folder, kind)
+        if kind != first[1]:
+            raise InputError(f"{folder}: differs from {first[0]} in its game, picture shape or having poses")
+        length = min(len(episode), max(episode.video_frames))
+        if length < 2:
+            raise InputError(f"{folder}: has fewer than two frames of video")
+        episodes[episode_name(folder)] = tuple(min(span, length - start) for start in range(0, length - 1, span))
+    assert first
+    encoding = Encoding(codec=config.codec, height=config.height, width=config.width, frames=frames)
+    return SegmentIndex(game=first[1][0], encoding=encoding, episodes=episodes), first[1][1]
+
+
+def _check_lengths(recipe: Recipe, config: ModelConfig, encoding: Encoding) -> None:
+    if (encoding.codec, encoding.height, encoding.width) != (config.codec, *config.size):
+        wanted = f"codec='{config.codec}' height={config.height} width={config.width}"
+        raise InputError(f"{recipe.data}: was encoded with {encoding}, but the model has {wanted}")
+    for stage in recipe.curriculum:
+        page = stage.page or stage.frames
+        if page % config.chunk or stage.frames % page:
+            raise InputError(f"curriculum: frames must be a multiple of page, and both of the chunk, {config.chunk}")
+        if stage.frames > encoding.frames:
+            raise InputError(f"{recipe.data}: was encoded for clips of at most {encoding.frames} latent frames")
+
+
+def _held_out(recipe: Recipe, names: list[str]) -> tuple[str, ...]:
+    if isinstance(recipe.held_out, int):
+        return tuple(names[len(names) - min(recipe.held_out, len(names) // 2) :])
+    if unknown := set(recipe.held_out) - set(names):
+        raise InputError(f"held_out: {recipe.data} has no episode '{min(unknown)}'")
+    if set(recipe.held_out) == set(names):
+        raise InputError("held_out: leaves no episode to train on")
+    return recipe.held_out

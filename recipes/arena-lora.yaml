@@ -1,0 +1,14 @@
+# Adapts the small model to another level or game with LoRA, in a few minutes on two cores.
+start: arena-small
+train: lora
+curriculum: [{frames: 4}]
+clean_chunks: 0.3
+weighted_loss: false
+steps: 200
+batch: 2
+micro_batch: 2
+learning_rate: 2.0e-3
+warmup: 10
+decay: 0.5
+save_every: 100
+sample_frames: 35

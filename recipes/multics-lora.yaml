@@ -1,0 +1,11 @@
+# A new game on the published weights, on one 24 GB card. Buttons that it shares by name keep their embedding.
+start: TencentARC/Multics
+train: lora
+curriculum: [{frames: 21}]
+steps: 3000
+batch: 4
+learning_rate: 1.0e-4
+warmup: 100
+decay: 0.2
+checkpointing: true
+offload: true
