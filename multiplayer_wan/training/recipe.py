@@ -40,31 +40,18 @@ class Lora(Settings):
     alpha: PositiveInt = 16
 
 
-class Recipe(Settings):
+class Run(Settings):
+    """What every kind of recipe has."""
+
     data: Folder
     out: Folder
-    cache: Folder | None = None  # where footage is encoded to; None: out/clips
-
-    start: str | None = None  # a checkpoint or plain Wan; None: random weights
-    model: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies it)
-    train: Literal["all", "attention", "lora"] = "all"
-    lora: Lora = Lora()
-
-    curriculum: tuple[Stage, ...] = Field(min_length=1)
-    players: int = Field(default=4, ge=1, le=MAX_PLAYERS)
     held_out: NonNegativeInt | tuple[str, ...] = 2  # the last so many episodes, at most half of all; or their names
-    meeting_bias: NonNegativeFloat = 4.0  # 0: clips in which players meet are no likelier than others
-
-    text_dropout: Share = 0.1
-    camera_dropout: Share = 0.0
-    clean_chunks: Share = 0.0  # the share of chunks left clean, as history is in generation
-    weighted_loss: bool = True  # Wan's weights, which favour middling noise
 
     steps: PositiveInt
     stop_after: PositiveInt | None = None  # a step to save and stop at, which leaves the schedule as it is
     seed: NonNegativeInt = 0
-    batch: PositiveInt = 1  # clips in a step, over all processes
-    micro_batch: PositiveInt = 1  # clips that a process holds at once, at most
+    save_every: PositiveInt = 200  # steps between saving, validating and sampling
+
     learning_rate: PositiveFloat = 1e-4
     muon_rate: PositiveFloat | None = None  # if set, the blocks' matrices are trained by Muon at this rate
     warmup: NonNegativeInt = 0
@@ -75,6 +62,43 @@ class Recipe(Settings):
     gradient_clip: PositiveFloat = 1.0
     ema: Share = 0.0
 
+    @classmethod
+    def load(cls, path: str | Path, changes: Sequence[str] = ()) -> Self:
+        return cls.parse(*read_recipe(path, changes))
+
+    def rate_factor(self, step: int) -> float:
+        falling = (self.steps - step) / (self.decay * self.steps) if self.decay else 1
+        return min(1, (step + 1) / (self.warmup + 1), falling)
+
+    def identity(self) -> dict[str, Any]:
+        """What makes a run this run. The rest may change when it is continued."""
+        free = {"out", "cache", "steps", "stop_after", "micro_batch", "device", "precision", "compile", "shard"}
+        free |= {"checkpointing", "offload", "workers", "tracker", "save_every", "validation_clips", "sample_frames"}
+        return self.model_dump(mode="json", exclude=free)
+
+
+class Recipe(Run):
+    """For a video model."""
+
+    cache: Folder | None = None  # where footage is encoded to; None: out/clips
+
+    start: str | None = None  # a checkpoint or plain Wan; None: random weights
+    model: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies it)
+    train: Literal["all", "attention", "lora"] = "all"
+    lora: Lora = Lora()
+
+    curriculum: tuple[Stage, ...] = Field(min_length=1)
+    players: int = Field(default=4, ge=1, le=MAX_PLAYERS)
+    meeting_bias: NonNegativeFloat = 4.0  # 0: clips in which players meet are no likelier than others
+
+    text_dropout: Share = 0.1
+    camera_dropout: Share = 0.0
+    clean_chunks: Share = 0.0  # the share of chunks left clean, as history is in generation
+    weighted_loss: bool = True  # Wan's weights, which favour middling noise
+
+    batch: PositiveInt = 1  # clips in a step, over all processes
+    micro_batch: PositiveInt = 1  # clips that a process holds at once, at most
+
     device: Literal["auto", "cpu"] = "auto"
     precision: Literal["auto", "bf16", "fp32"] = "auto"
     compile: bool | None = None  # None: on a GPU
@@ -84,7 +108,6 @@ class Recipe(Settings):
     workers: NonNegativeInt | None = None  # None: 4 beside a GPU, none on the CPU
 
     tracker: Literal["tensorboard", "wandb", "none"] = "tensorboard"
-    save_every: PositiveInt = 200  # steps between saving, validating and sampling
     validation_clips: NonNegativeInt = 8
     sample_frames: NonNegativeInt = 9  # latent frames of each sample video; 0: none
 
@@ -99,32 +122,22 @@ class Recipe(Settings):
             raise ValueError("muon_rate needs whole matrices, so it cannot be used with shard")
         return self
 
-    @classmethod
-    def load(cls, path: str | Path, changes: Sequence[str] = ()) -> Self:
-        """`path` is a file or a shipped recipe's name. A change is `key=value`, with dots for nested keys."""
-        path, shipped = Path(path), SHIPPED / "recipes"
-        if not path.exists() and path.parent in (Path(), Path("recipes")):
-            path = shipped / f"{path.stem}.yaml"
-            if not path.exists():
-                names = ", ".join(sorted(recipe.stem for recipe in shipped.glob("*.yaml")))
-                raise InputError(f"{path.stem}: no such file or shipped recipe; those are {names}")
-        values = read_yaml(path)
-        for change in changes:
-            _apply(change, values)
-        return cls.parse(values, path)
-
     def stage_at(self, step: int) -> Stage:
         return [stage for stage in self.curriculum if stage.from_step <= step][-1]
 
-    def rate_factor(self, step: int) -> float:
-        falling = (self.steps - step) / (self.decay * self.steps) if self.decay else 1
-        return min(1, (step + 1) / (self.warmup + 1), falling)
 
-    def identity(self) -> dict[str, Any]:
-        """What makes a run this run. The rest may change when it is continued."""
-        free = {"out", "cache", "steps", "stop_after", "micro_batch", "device", "precision", "compile", "shard"}
-        free |= {"checkpointing", "offload", "workers", "tracker", "save_every", "validation_clips", "sample_frames"}
-        return self.model_dump(mode="json", exclude=free)
+def read_recipe(path: str | Path, changes: Sequence[str] = ()) -> tuple[dict[str, Any], Path]:
+    """The values and their file. `path` may be a shipped recipe's name. A change is `key=value`, with dots to nest."""
+    path, shipped = Path(path), SHIPPED / "recipes"
+    if not path.exists() and path.parent in (Path(), Path("recipes")):
+        path = shipped / f"{path.stem}.yaml"
+        if not path.exists():
+            names = ", ".join(sorted(recipe.stem for recipe in shipped.glob("*.yaml")))
+            raise InputError(f"{path.stem}: no such file or shipped recipe; those are {names}")
+    values = read_yaml(path)
+    for change in changes:
+        _apply(change, values)
+    return values, path
 
 
 def _apply(change: str, values: Any) -> None:

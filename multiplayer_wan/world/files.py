@@ -1,6 +1,12 @@
 """The small files of levels, states and simulators."""
 
+from collections.abc import Mapping
 from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+
+from multiplayer_wan.errors import InputError
 
 
 def write_whole(path: Path, contents: bytes) -> None:
@@ -12,3 +18,19 @@ def write_whole(path: Path, contents: bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    write_whole(path, safetensors.numpy.save({name: np.array(array, order="C") for name, array in arrays.items()}))
+
+
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    if not path.is_file():
+        raise InputError(f"{path}: no such file")
+    try:
+        arrays = safetensors.numpy.load(path.read_bytes())
+    except (safetensors.SafetensorError, KeyError):
+        raise InputError(f"{path}: truncated, or not a safetensors file of ours") from None
+    if faulty := [name for name, array in arrays.items() if not np.isfinite(array).all()]:
+        raise InputError(f"{path}: {faulty[0]} is not finite")
+    return arrays

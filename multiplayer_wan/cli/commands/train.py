@@ -23,9 +23,12 @@ def train(
 
     Example: mpwan train arena-quick data=data/arena out=runs/first
     """
-    from multiplayer_wan.training.recipe import Recipe
+    from multiplayer_wan.training.recipe import Recipe, read_recipe
 
-    settings = Recipe.load(recipe, [*(changes or ()), *([] if seed is None else [f"seed={seed}"])])
+    values, path = read_recipe(recipe, [*(changes or ()), *([] if seed is None else [f"seed={seed}"])])
+    if values.get("kind") == "simulator":
+        return _train_simulator(values, path, dry_run)
+    settings = Recipe.parse(values, path)
     if dry_run:
         from multiplayer_wan.training.dry_run import describe
         from multiplayer_wan.training.setup import Setup
@@ -43,6 +46,20 @@ def train(
     processes.print(f"{settings.out / 'model'}: step {outcome.step} of {settings.steps}")
     processes.wait_for_everyone()
     processes.destroy_process_group()
+    if outcome.interrupted:
+        raise typer.Exit(130)
+
+
+def _train_simulator(values: object, path: Path, dry_run: bool) -> None:
+    from multiplayer_wan.training.simulator import SimulatorRecipe, describe, train_simulator
+
+    recipe = SimulatorRecipe.parse(values, path)
+    if dry_run:
+        return typer.echo(describe(recipe))
+    outcome = train_simulator(recipe)
+    for step, losses in outcome.validation.items():
+        typer.echo(f"Held-out loss at step {step}: {', '.join(f'{name} {loss:.4f}' for name, loss in losses.items())}")
+    typer.echo(f"{recipe.out / 'model'}: step {outcome.step} of {recipe.steps}")
     if outcome.interrupted:
         raise typer.Exit(130)
 

@@ -1,0 +1,134 @@
+"""How closely a simulator follows real matches. W is windows or worlds, P is players and n is frames."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from multiplayer_wan.errors import InputError
+from multiplayer_wan.footage.episode import Episode
+from multiplayer_wan.training.match_log import MatchLog, level_of
+from multiplayer_wan.world.level import Level
+from multiplayer_wan.world.simulator import Simulator, senses
+from multiplayer_wan.world.simulator.parts import Bodies
+from multiplayer_wan.world.world_state import WorldState
+
+HORIZON = 2.0  # seconds
+WINDOW_EVERY = 0.25  # seconds
+PLAYERS_AT_ONCE = 2048
+
+
+def simulator_errors(simulator: Simulator, episodes: Sequence[Episode], seed: int = 0) -> dict[str, float]:
+    """Distances are in game units. A measure is left out if the episodes hold nothing to take it on."""
+    game = simulator.game
+    for episode in episodes:
+        if (episode.game.buttons, episode.game.axes, episode.game.fps) != (game.buttons, game.axes, game.fps):
+            raise InputError(f"{episode.folder}: its buttons, axes or rate are not those of the simulator's game")
+    return log_errors(simulator, [(MatchLog.read(episode), level_of(episode)) for episode in episodes], seed)
+
+
+def log_errors(simulator: Simulator, logs: Sequence[tuple[MatchLog, Level | None]], seed: int = 0) -> dict[str, float]:
+    random = np.random.default_rng(seed)
+    windows = [part for log, level in logs for part in _windows(simulator, log, level, random)]
+    events = [part for log, level in logs for part in _events(simulator, log, level)]
+    errors: dict[str, float] = {}
+    for parts, measure in ((windows, _position_errors), (events, _event_scores)):
+        pooled = [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
+        if pooled and len(pooled[0]):
+            errors |= {name: float(value) for name, value in measure(*pooled).items()}
+    return errors
+
+
+def random_play(simulator: Simulator, level: Level, players: int, seconds: float, seed: int = 0) -> dict[str, float]:
+    """Players hold random inputs for half a second on average. Counts those who ever leave the level's open space."""
+    game, config, random = simulator.game, simulator.config, np.random.default_rng(seed)
+    worlds = simulator.new_world(players, seed, level)[None]
+    buttons, axes = np.zeros((1, players, len(game.buttons))), np.zeros((1, players, len(game.axes)))
+    left, deaths, travelled = np.zeros((1, players), bool), 0, 0.0
+    for _ in range(round(seconds * game.fps)):
+        changing = random.random((1, players, 1)) < 2 / game.fps
+        buttons = np.where(changing, random.random(buttons.shape) < 0.35, buttons)
+        axes = np.where(changing, random.normal(size=axes.shape) * config.axis_scales / 2, axes)
+        before, worlds = worlds, simulator.step_many(worlds, buttons, axes, level)
+        left |= ~senses.is_inside(level, config.body, worlds.position)
+        deaths += (before.alive & ~worlds.alive).sum()
+        travelled += np.linalg.norm(worlds.velocity, axis=-1).mean()
+    return {"players_outside": float(left.sum()), "deaths": float(deaths), "distance_per_player": float(travelled)}
+
+
+def _batches(frames: np.ndarray, log: MatchLog) -> list[np.ndarray]:
+    size = PLAYERS_AT_ONCE // log.worlds.players
+    return [frames[first : first + size] for first in range(0, len(frames), size)]
+
+
+def _windows(
+    simulator: Simulator, log: MatchLog, level: Level | None, random: np.random.Generator
+) -> list[tuple[np.ndarray, ...]]:
+    """For each player who really lives through a window: the real move, the simulated one, and the baseline's terms."""
+    fps, buttons, parts = simulator.game.fps, len(simulator.game.buttons), []
+    length = max(1, round(HORIZON * fps))
+    for starts in _batches(np.arange(1, len(log) - length, max(1, round(WINDOW_EVERY * fps))), log):
+        rows = starts + np.arange(length)[:, None]
+        worlds = first = log.worlds[starts].replace(seed=random.integers(2**62, size=len(starts)))
+        for inputs in log.inputs[rows]:
+            worlds = simulator.step_many(worlds, inputs[..., :buttons], inputs[..., buttons:], level)
+        real, simulated = log.worlds.position[starts + length] - first.position, worlds.position - first.position
+        terms = _baseline_terms(first, log.inputs[rows], log.worlds.yaw[rows + 1])
+        parts.append(tuple(array[log.survives[rows].all(0)] for array in (real, simulated, terms)))
+    return parts
+
+
+def _baseline_terms(first: WorldState, inputs: np.ndarray, yaw: np.ndarray) -> np.ndarray:
+    """complex [W, P, terms]: the velocity, and each input along the real heading, under cubics in time."""
+    cubics = np.polynomial.legendre.legvander(np.linspace(-1, 1, len(inputs)), 3)
+    pushes = np.einsum("nwpi,nk->wpik", inputs * np.exp(1j * np.radians(yaw))[..., None], cubics)
+    return np.concatenate([first.velocity @ [[1], [1j], [0]], pushes.reshape(*first.alive.shape, -1)], -1)
+
+
+def _position_errors(real: np.ndarray, simulated: np.ndarray, terms: np.ndarray) -> dict[str, np.floating]:
+    """The baseline is fitted to these very windows, for the least mean distance, so it has every advantage."""
+    target, weights = real @ [1, 1j, 0], np.ones(len(real))
+    for _ in range(20):  # reweighted least squares
+        baseline = abs(terms @ np.linalg.lstsq(terms * weights[:, None], target * weights)[0] - target)
+        weights = (baseline + 1e-3 * baseline.mean() + 1e-9) ** -0.5
+    error = abs(simulated @ [1, 1j, 0] - target)
+    return {
+        "position_error": error.mean(),
+        "position_error_baseline": baseline.mean(),
+        "position_error_frozen": abs(target).mean(),
+        "position_error_median": np.median(error),
+        "position_error_median_baseline": np.median(baseline),
+        "height_error": abs(simulated - real)[:, 2].mean(),
+        "height_error_frozen": abs(real[:, 2]).mean(),
+    }
+
+
+@torch.inference_mode()
+def _events(simulator: Simulator, log: MatchLog, level: Level | None) -> list[tuple[np.ndarray, ...]]:
+    """For each live player and real frame: the chances of a hit and of death, what happened, and who gets the blame."""
+    damages, parts = np.array(simulator.config.damages), []
+    for frames in _batches(np.arange(len(log)), log):
+        worlds, suspects, dies = log.worlds[frames], log.suspects[frames], log.dies[frames]
+        odds = simulator.combat(Bodies.of(worlds), torch.from_numpy(log.inputs[frames]), level).exp().numpy()
+        chances = odds / (1 + odds.sum((2, 3), keepdims=True))
+        hit = chances[..., damages > 0].sum((2, 3))
+        kill = (chances * (damages >= worlds.health[..., None, None])).sum(-1)
+        named = np.take_along_axis(suspects, kill.argmax(-1, keepdims=True), -1)[..., 0]
+        guessed = suspects.sum(-1) / worlds.alive.sum(-1, keepdims=True).clip(1)
+        values = (hit, dies | (log.damage[frames] > 0), kill.sum(-1), dies, named, guessed)
+        parts.append(tuple(array[log.at_risk[frames]] for array in values))
+    return parts
+
+
+def _event_scores(*arrays: np.ndarray) -> dict[str, np.floating]:
+    hit_chance, hit, death_chance, died, named, guessed = arrays
+    scores = {}
+    for name, chance, happened in (("hit", hit_chance, hit), ("death", death_chance, died)):
+        if happened.any():
+            ranks = np.flatnonzero(happened[np.argsort(-chance)]) + 1
+            scores[f"{name}_precision"] = (np.arange(1, len(ranks) + 1) / ranks).mean()
+            scores[f"{name}_precision_floor"] = happened.mean()
+            scores[f"{name}_rate_ratio"] = chance.sum() / happened.sum()
+    if (known := died & (guessed < 1)).any():
+        scores |= {"killer_accuracy": named[known].mean(), "killer_accuracy_floor": guessed[known].mean()}
+    return scores

@@ -1,0 +1,53 @@
+"""Who hurts whom, and how much. D is the amounts of damage that the logs showed."""
+
+import torch
+from torch import Tensor, nn
+
+from multiplayer_wan.world.level import Level
+from multiplayer_wan.world.simulator import senses
+from multiplayer_wan.world.simulator.config import SimulatorConfig
+from multiplayer_wan.world.simulator.parts import Bodies, Controls, Places, flat, heading, perceptron
+
+RARE = -8.0  # the log-odds of an event before any training
+NEVER = -1e4
+
+
+class Combat(nn.Module):
+    """One network judges every pair of players, so it serves any number of them."""
+
+    def __init__(self, config: SimulatorConfig) -> None:
+        super().__init__()
+        self.config, width, amounts = config, config.sizes.width, len(config.damages)
+        self.controls, self.places = Controls(config), Places(config, config.sizes.cells // 3, 2)
+        self.weapon = perceptron(self.controls.width + 1, width, 4)
+        self.shot = perceptron(11, width, 1 + amounts)
+        self.accident = perceptron(9, width, 1 + amounts)
+
+    def forward(self, bodies: Bodies, inputs: Tensor, level: Level | None) -> Tensor:
+        """[W, victim, cause, D]: the log-odds of each event against none. A victim's own number is an accident."""
+        config, body = self.config, self.config.body
+        seasoned = (bodies.age / config.game.fps / 10).tanh()  # who has lived longer may have found a better weapon
+        weapon = self.weapon(torch.cat([self.controls(bodies, inputs), seasoned[..., None]], -1))
+
+        eyes, chests = bodies.position.clone(), bodies.position.clone()
+        eyes[..., 2] += bodies.eye_height
+        chests[..., 2] += 0.6 * body.height
+        offset = chests[:, None] - eyes[:, :, None]  # [W, cause, victim, 3]
+        seen = flat(offset) * heading(-bodies.yaw)[..., None]
+        distance, bearing = seen.abs() + 0.1 * body.radius, seen.angle().abs()
+        tilt = (offset[..., 2] / distance).atan() + bodies.pitch.deg2rad()[..., None]
+        if level and config.senses_level:
+            visible = 2 * torch.from_numpy(senses.in_sight(level, eyes.numpy(), offset.numpy())).float() - 1
+        else:
+            visible = torch.zeros_like(distance)
+        misses = [(bearing * distance / body.radius).log1p(), (tilt * distance / body.height).asinh()]
+        aim = torch.stack([*misses, (10 * bearing).log1p(), bearing, tilt, (distance / body.height).log(), visible], -1)
+        shot = self.shot(torch.cat([aim, weapon[:, :, None].expand(*distance.shape, -1)], -1))
+
+        falling = (bodies.velocity[..., 2] / config.speed).clamp(-4, 4)
+        height = ((bodies.position[..., 2] - config.centre[2]) / body.height).clamp(-4, 4)
+        own = torch.stack([bodies.health / config.spawn_health, falling, height], -1)
+        shot.diagonal(dim1=1, dim2=2).copy_(self.accident(torch.cat([weapon, own, self.places(eyes)], -1)).mT)
+        odds = RARE + 4 * shot[..., :1] + shot[..., 1:].log_softmax(-1)
+        both_live = bodies.alive[:, None] * bodies.alive[:, :, None] > 0
+        return torch.where(both_live[..., None], odds, NEVER).transpose(1, 2)

@@ -1,0 +1,36 @@
+"""The contents of `simulator.json`: the networks' sizes, and what was counted in the logs."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from multiplayer_wan.settings import Settings
+from multiplayer_wan.world.game import Body, Game
+
+
+class Sizes(Settings):
+    width: PositiveInt = 48  # of every hidden layer
+    cells: int = Field(default=96, ge=3, le=1024)  # along each side of the memory of places
+
+
+class SimulatorConfig(Settings):
+    format_version: Literal[1] = 1
+    game: Game
+    sizes: Sizes = Sizes()
+    senses_level: bool  # whether it was trained with a mesh
+
+    body: Body
+    eye_height: float
+    speed: PositiveFloat  # a brisk move, in game units a frame
+    axis_scales: tuple[PositiveFloat, ...]
+    centre: tuple[float, float, float]  # of the places where players were
+    reach: PositiveFloat  # from the centre to the side of a square around those places
+    pitch_range: tuple[float, float]
+
+    spawns: tuple[tuple[float, float, float, float], ...] = Field(min_length=1)  # x, y, z, yaw
+    respawn_chances: tuple[Annotated[float, Field(ge=0, le=1)], ...] = Field(min_length=1)  # by frames dead
+    spawn_health: PositiveFloat
+    most_health: PositiveFloat
+    damages: tuple[float, ...] = Field(min_length=1)  # the health that one event can take; healing is negative
+    kill_score: float
+    accident_score: float  # for a death that is nobody else's doing

@@ -1,0 +1,140 @@
+"""Where each player goes: a wish from the inputs, bent by what is in the way, and then up or down.
+
+Points and directions on the floor plan are complex numbers. K is the things near a player.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from multiplayer_wan.world.level import Level
+from multiplayer_wan.world.simulator import senses
+from multiplayer_wan.world.simulator.config import SimulatorConfig
+from multiplayer_wan.world.simulator.parts import Bodies, Controls, Places, flat, heading, perceptron
+from multiplayer_wan.world.world_state import FADING, faded
+
+NEAREST = 8  # of the walls' points and other players, how many a move is tested against
+BOUNCES = 2  # a corner has two walls
+AT_REST = 0.01  # of a brisk move; anything smaller is the network's error, and would add up while a player stands
+TURN_SCALE = 10.0  # degrees
+
+
+class Movement(nn.Module):
+    def __init__(self, config: SimulatorConfig) -> None:
+        super().__init__()
+        self.config, width = config, config.sizes.width
+        self.controls, self.places = Controls(config), Places(config, config.sizes.cells, 4)
+        self.drive = perceptron(self.controls.width + 5, 2 * width, 9)
+        self.contact = perceptron(12, width, 4)
+        self.rise = perceptron(13, width, 8)
+        self._fading = torch.from_numpy(FADING)
+
+    def forward(self, bodies: Bodies, inputs: Tensor, level: Level | None) -> Bodies:
+        """The next frame, as if everybody lived. `inputs` is [W, P, buttons + axes]."""
+        config, sensed = self.config, level if self.config.senses_level else None
+        facing = heading(bodies.yaw)
+        velocity = (bodies.velocity / config.speed).clamp(-4, 4)
+        own = flat(velocity) * facing.conj()
+        stance = (bodies.eye_height - config.eye_height) / config.body.radius
+        motion = torch.stack([own.real, own.imag, velocity[..., 2], stance, (-bodies.age / 4).exp()], -1)
+        drive = self.drive(torch.cat([self.controls(bodies, inputs), motion], -1))
+        wish = (own * (0.8 + drive[..., 2]) + 0.25 * flat(drive)) * facing * config.speed
+
+        move = self._deflected(wish, bodies, sensed)
+        if not self.training:
+            move = move * (move.abs() > AT_REST * config.speed)
+            if level:
+                move *= torch.from_numpy(senses.is_clear(level, config.body, bodies.position.numpy(), move.numpy()))
+        sideways = torch.stack([move.real, move.imag, torch.zeros_like(move.real)], -1)
+        step, eye_height = self._lifted(sideways, bodies, torch.cat([motion[..., 2:4], drive[..., 5:]], -1), level)
+        return bodies._replace(
+            position=bodies.position + step,
+            velocity=step,
+            yaw=bodies.yaw + self._turn("delta_yaw", inputs, drive[..., 3]),
+            pitch=(bodies.pitch + self._turn("delta_pitch", inputs, drive[..., 4])).clamp(*config.pitch_range),
+            eye_height=eye_height,
+            age=bodies.age + 1,
+            traces=faded(bodies.traces, inputs, self._fading),
+        )
+
+    def _turn(self, axis: str, inputs: Tensor, learned: Tensor) -> Tensor:
+        """These two axes are by definition the degrees turned. A game without them turns as the network learns."""
+        game = self.config.game
+        return inputs[..., len(game.buttons) + game.axes.index(axis)] if axis in game.axes else TURN_SCALE * learned
+
+    def _deflected(self, move: Tensor, bodies: Bodies, level: Level | None) -> Tensor:
+        """Each thing nearby bids to change the move. It is seen along its own normal, so no direction is special."""
+        radius, speed = self.config.body.radius, self.config.speed
+        point, normal, kind = self._obstacles(bodies, move, level)
+        inwards = -normal.conj()
+        point, before = point * inwards / radius, flat(bodies.velocity)[..., None] * inwards / radius
+        gap, aside = point.real.clamp(-4, 4), point.imag.clamp(-4, 4)
+        slant = (normal.real * normal.imag).abs() * kind[..., 0]  # many games' players are boxes along the axes
+        fixed = torch.stack([gap - 1, aside.abs(), before.real.clamp(-4, 4), slant], -1)
+        fixed = torch.cat([fixed, kind], -1)
+        for bounce in range(BOUNCES):
+            local = move[..., None] * inwards / radius
+            overlap, side = local.real + 1 - gap, local.imag.sign()
+            moving = [overlap, (4 * overlap).tanh(), local.real, local.imag * side, aside * side]
+            moving.append(torch.full_like(gap, bounce))
+            bid, *changes = self.contact(torch.cat([fixed, torch.stack(moving, -1)], -1)).unbind(-1)
+            share = torch.nn.functional.pad(4 * bid - 2, (0, 1)).softmax(-1)[..., :-1]  # the rest: nothing in the way
+            push = overlap.relu() * radius * (1 + changes[0]) + 0.25 * speed * changes[1]
+            move = move * (1 - (share * changes[2]).sum(-1)) + (share * push * normal).sum(-1)
+        return move
+
+    def _obstacles(self, bodies: Bodies, move: Tensor, level: Level | None) -> tuple[Tensor, Tensor, Tensor]:
+        """Points from the player [W, P, K], their normals, and [W, P, K, 2]: is it a player, is it remembered."""
+        body, position = self.config.body, bodies.position
+        far = senses.FAR * body.height
+        apart = position.detach()[:, None] - position[:, :, None]
+        others = flat(apart)
+        distance = others.detach().abs()
+        solid = (bodies.alive[:, None] > 0) & (apart[..., 2].abs() < body.height) & (distance > 0)
+        normal = -others.detach() / distance.clamp(min=1e-6)
+        point = torch.where(solid, others + body.radius * normal, far)
+        normal = torch.where(solid, normal, -1)
+        if level:
+            hits, normals = map(torch.from_numpy, senses.walls(level, body, position.detach().numpy()))
+            if self.training:  # a wall stays where it is when the player moves, and the gradient has to know
+                hits = hits + flat(position.detach() - position)[..., None]
+            point, normal = torch.cat([point, hits], -1), torch.cat([normal, normals], -1)
+        nearest = (point - move[..., None]).detach().abs().topk(min(NEAREST, point.shape[-1]), largest=False).indices
+        point, normal = point.gather(-1, nearest), normal.gather(-1, nearest)
+        kind = torch.stack([nearest < position.shape[1], nearest < 0], -1).float()
+        if level:
+            return point, normal, kind
+        place = self.places(position)
+        remembered = flat(place) / (place[..., :2].square().sum(-1) + 0.1).sqrt()
+        return (
+            torch.cat([point, (-remembered * body.radius * (2 + place[..., 2]))[..., None]], -1),
+            torch.cat([normal, remembered[..., None]], -1),
+            torch.cat([kind, kind.new_tensor([0, 1]).expand(*move.shape, 1, 2)], -2),
+        )
+
+    def _lifted(self, step: Tensor, bodies: Bodies, context: Tensor, level: Level | None) -> tuple[Tensor, Tensor]:
+        """The whole step [W, P, 3] and the eye's height. The network chooses between flight and each floor."""
+        config, body, feet = self.config, self.config.body, bodies.position + step
+        found = torch.from_numpy(senses.heights(level, body, feet.detach().numpy())) if level else None
+        if senses_level := found is not None and config.senses_level:
+            assert found is not None
+            heights = found + (feet.detach() - feet)[..., 2:]
+        else:
+            floor = config.centre[2] + body.height * self.places(feet)[..., 3:] - feet[..., 2:]
+            heights = torch.cat([torch.full_like(floor, senses.FAR * body.height), floor, floor, floor], -1)
+        scaled = heights / body.radius
+        shape = [(scaled / 4).tanh(), (4 * scaled[..., 2:]).tanh(), torch.full_like(scaled[..., :1], senses_level)]
+        rise = self.rise(torch.cat([context, *shape], -1))
+        flight = (context[..., :1] + rise[..., 4:5]) * config.speed
+        up = ((4 * rise[..., :4]).softmax(-1) * torch.cat([flight, heights[..., 1:]], -1)).sum(-1)
+        stance = (0.8 + rise[..., 5]) * context[..., 1] + rise[..., 6] * up / body.radius + 0.25 * rise[..., 7]
+        fits = torch.ones_like(up)
+        if not self.training:
+            up = up * (up.abs() > AT_REST * config.speed)
+            if found is not None:  # neither through the floor nor, with the waist, through the ceiling
+                lowest, highest = (
+                    found[..., 1],
+                    found[..., 0] - senses.WAIST * body.height - senses.CLEARANCE * body.radius,
+                )
+                up, fits = up.clamp(lowest, highest), lowest <= highest
+        step = torch.cat([step[..., :2], up[..., None]], -1) * fits[..., None]
+        return step, config.eye_height + body.radius * stance.clamp(-4, 4)

@@ -1,0 +1,178 @@
+"""Steps worlds with the two networks, and keeps the books: health, deaths, scores and respawns."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import torch
+from torch import nn
+
+from multiplayer_wan.errors import InputError
+from multiplayer_wan.settings import read_json
+from multiplayer_wan.world.files import read_arrays, write_arrays, write_whole
+from multiplayer_wan.world.game import MAX_PLAYERS
+from multiplayer_wan.world.level import Level
+from multiplayer_wan.world.simulator import senses
+from multiplayer_wan.world.simulator.combat import Combat
+from multiplayer_wan.world.simulator.config import SimulatorConfig
+from multiplayer_wan.world.simulator.movement import Movement
+from multiplayer_wan.world.simulator.parts import Bodies
+from multiplayer_wan.world.state import Actions, States
+from multiplayer_wan.world.world_state import FADING, WorldState
+
+CONFIG, WEIGHTS = "simulator.json", "simulator.safetensors"
+
+
+class Simulator(nn.Module):
+    """Runs on the CPU, and holds no state of its own: a world's future is decided by its `WorldState` and actions."""
+
+    def __init__(self, config: SimulatorConfig) -> None:
+        super().__init__()
+        self.config, self.game = config, config.game
+        self.movement, self.combat = Movement(config), Combat(config)
+        self._spawns, self._damages = np.array(config.spawns), np.array(config.damages)
+        self._respawn_chances = np.array(config.respawn_chances)
+        self.eval()
+
+    @classmethod
+    def load(cls, folder: Path | str) -> Self:
+        path = Path(folder) / CONFIG
+        if not path.is_file():
+            raise InputError(f"{folder}: has no {CONFIG}; train one with `mpwan train simulator data=DIR out=DIR`")
+        with torch.random.fork_rng([]):
+            simulator = cls(SimulatorConfig.parse(read_json(path), path))
+        arrays = read_arrays(path.with_name(WEIGHTS))
+        try:
+            simulator.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
+        except RuntimeError:
+            raise InputError(f"{path.with_name(WEIGHTS)}: is not the model that {CONFIG} describes") from None
+        return simulator
+
+    def save(self, folder: Path | str) -> None:
+        """Adds its two files to a folder, such as a checkpoint's."""
+        write_arrays(Path(folder) / WEIGHTS, {name: tensor.numpy() for name, tensor in self.state_dict().items()})
+        write_whole(Path(folder) / CONFIG, self.config.model_dump_json().encode() + b"\n")
+
+    def new_world(self, players: int, seed: int = 0, level: Level | None = None) -> WorldState:
+        """Everybody at a spawn point. With a level, points that have lost their floor are passed over."""
+        if not 1 <= players <= MAX_PLAYERS:
+            raise InputError(f"{players} players; a world holds 1 to {MAX_PLAYERS}")
+        zero, present = np.zeros((players, 1)), np.ones((players, 1), bool)
+        waiting = States(np.zeros((players, 1, 3)), zero, zero, zero, ~present, present, present)
+        return self.spawned(WorldState.from_states(waiting, seed=seed), range(players), level)
+
+    def joined(self, state: WorldState, level: Level | None = None) -> WorldState:
+        """With one more player, numbered last, at a spawn point."""
+        return self.spawned(state.with_player(0), [state.players], level)
+
+    def spawned(self, state: WorldState, players: Sequence[int], level: Level | None = None) -> WorldState:
+        """With these players, who may be dead or absent, alive at spawn points. They keep their scores."""
+        for player in players:
+            state = state.edited(player, present=True, alive=False)
+        worlds = self._with_traces(state)[None]
+        return self._spawn(worlds, np.isin(np.arange(state.players), players)[None], level)[0]
+
+    def step(self, state: WorldState, actions: Actions, level: Level | None = None) -> WorldState:
+        """The next frame, after one row of actions."""
+        if len(actions) != 1:
+            raise InputError(f"a step takes one row of actions, not {len(actions)}; rollout takes many")
+        return self.step_many(state[None], actions.buttons[None, :, 0], actions.axes[None, :, 0], level)[0]
+
+    def rollout(self, state: WorldState, actions: Actions, level: Level | None = None) -> tuple[States, WorldState]:
+        """The n frames that follow n rows of actions, and the world at the last of them."""
+        worlds = [self._with_traces(state)]
+        for row in range(len(actions)):
+            worlds.append(self.step(worlds[-1], actions[row : row + 1], level))
+        return WorldState.stack(worlds).as_states()[1:], worlds[-1]
+
+    @torch.inference_mode()
+    def step_many(
+        self, worlds: WorldState, buttons: np.ndarray, axes: np.ndarray, level: Level | None = None
+    ) -> WorldState:
+        """The next frame of a batch of worlds in one level. `buttons` and `axes` are [W, P, columns]."""
+        worlds, alive = self._with_traces(worlds), worlds.alive
+        bodies, inputs = Bodies.of(worlds), self._inputs(worlds, buttons, axes)
+        moved = self.movement(bodies, inputs, level)
+        velocity = moved.velocity.numpy().astype(np.float64) * alive[..., None]
+        health, score = self._fight(worlds, self.combat(bodies, inputs, level).exp().numpy())
+        survives = alive & (health > 0)
+        after = replace(
+            worlds,
+            position=worlds.position + velocity,
+            yaw=np.where(alive, moved.yaw.numpy() % 360, worlds.yaw),
+            pitch=np.where(alive, moved.pitch.numpy(), worlds.pitch),
+            eye_height=np.where(alive, moved.eye_height.numpy(), worlds.eye_height),
+            velocity=velocity * survives[..., None],
+            health=health * survives,
+            score=score,
+            alive=survives,
+            age=(worlds.age + 1) * (survives == alive),
+            traces=moved.traces.numpy() * alive[..., None, None],
+            frame=worlds.frame + 1,
+        )
+        if not (waiting := worlds.present & ~alive).any():
+            return after
+        due = _chance(worlds, "respawn") < self._respawn_chances.take(worlds.age, mode="clip")
+        return self._spawn(after, waiting & due, level)
+
+    def _with_traces(self, state: WorldState) -> WorldState:
+        shape = (*state.alive.shape, len(self.game.buttons) + len(self.game.axes), len(FADING))
+        if state.traces.size and state.traces.shape != shape:
+            raise InputError(f"the state comes from a game with other buttons and axes than '{self.game.name}'")
+        return state if state.traces.size else replace(state, traces=np.zeros(shape, np.float32))
+
+    def _inputs(self, worlds: WorldState, buttons: np.ndarray, axes: np.ndarray) -> torch.Tensor:
+        for kind, values, names in (("buttons", buttons, self.game.buttons), ("axes", axes, self.game.axes)):
+            if values.shape != (*worlds.alive.shape, len(names)) or values.ndim != 3:
+                wanted = f"{worlds.players} players in each world, and the columns {', '.join(names) or '(none)'}"
+                raise InputError(f"{kind} of shape {list(values.shape)} do not fit {wanted}")
+        inputs = np.concatenate([buttons, axes], -1, dtype=np.float32)
+        if not (abs(inputs) < 1e9).all():
+            raise InputError("actions must be finite numbers, smaller than a billion")
+        return torch.from_numpy(inputs)
+
+    def _fight(self, worlds: WorldState, odds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Health and score after at most one event for each player, drawn from `odds` [W, victim, cause, D]."""
+        config, running = self.config, odds.reshape(*worlds.alive.shape, -1).cumsum(-1)
+        draw = _chance(worlds, "event") * (1 + running[..., -1])
+        happens = draw < running[..., -1]
+        if not happens.any():
+            return worlds.health, worlds.score
+        cause, amount = np.divmod((draw[..., None] < running).argmax(-1), len(self._damages))
+        health = np.minimum(worlds.health - self._damages[amount] * happens, worlds.health.clip(config.most_health))
+        world, victim = np.nonzero(happens & (health <= 0))
+        killer, score = cause[world, victim], worlds.score.copy()
+        np.add.at(score, (world, killer), np.where(killer == victim, config.accident_score, config.kill_score))
+        return health.clip(0), score
+
+    def _spawn(self, worlds: WorldState, due: np.ndarray, level: Level | None) -> WorldState:
+        """Puts each player who is `due` [W, P] at a spawn point where nobody stands, if there is one."""
+        if not due.any():
+            return worlds
+        config, spawns, chance = self.config, self._spawns, _chance(worlds, "place")
+        if level and (inside := senses.is_inside(level, config.body, spawns[:, :3])).any():
+            spawns = spawns[inside]
+        worlds = WorldState(**{name: array.copy() for name, array in vars(worlds).items()})
+        for world, player in zip(*np.nonzero(due), strict=True):
+            apart = np.linalg.norm(spawns[:, None, :3] - worlds.position[world, worlds.alive[world]], axis=-1)
+            crowd = (apart < 3 * config.body.radius).sum(1)
+            free = spawns[crowd == crowd.min()]
+            *position, yaw = free[int(chance[world, player] * len(free))]
+            values = {"position": position, "yaw": yaw, "eye_height": config.eye_height, "health": config.spawn_health}
+            for name, value in (values | {"alive": True, "pitch": 0, "velocity": 0, "age": 0, "traces": 0}).items():
+                getattr(worlds, name)[world, player] = value
+        return worlds
+
+
+def _chance(worlds: WorldState, purpose: str) -> np.ndarray:
+    """[W, P] in [0, 1): a hash of seed, frame, player and purpose, so that there is no generator to save."""
+    slots = np.arange(worlds.players) + MAX_PLAYERS * ("event", "respawn", "place").index(purpose)
+    bits = np.zeros((1, 1), np.uint64)
+    for part in (worlds.seed[:, None], worlds.frame[:, None] * 3 * MAX_PLAYERS + slots):
+        bits = bits + part.astype(np.uint64) + 0x9E3779B97F4A7C15  # the constants are SplitMix64's
+        bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9
+        bits = (bits ^ bits >> 27) * 0x94D049BB133111EB
+        bits ^= bits >> 31
+    return (bits >> 11) / 2**53
