@@ -11,6 +11,7 @@ from tiny import SOUND, random_clip
 from multiplayer_wan.model import attention
 from multiplayer_wan.model.attention import GatheredAttention, KeysValues
 from multiplayer_wan.model.controls import Controls
+from multiplayer_wan.model.flex import BLOCK, FlexAttention
 from multiplayer_wan.model.rule import Layout, may_attend, run_of_token, visible
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -91,3 +92,22 @@ def test_nobody_else_reads_an_absent_player(seed):
         readers = set(np.flatnonzero(rule[:, :, player, frame].any(1)))
         assert player in readers
         assert clip["present"][frame, player] or readers == {player}
+
+
+def test_the_block_mask_lists_what_the_rule_allows_and_skips_the_rest():
+    rule, bias, layout = random_pass(1, 3, 2, SOUND.replace(height=352, width=640))
+    allowed, mask = joint_case(rule, layout)[2], FlexAttention.plan(rule, bias, layout).mask
+    needed = F.max_pool2d(allowed.float(), BLOCK, ceil_mode=True).bool()
+    assert torch.equal(mask.to_dense().bool(), needed)
+    assert needed.float().mean() < 0.7
+    queries, keys = (torch.arange(count, device=DEVICE) for count in allowed.shape[2:])
+    assert torch.equal(mask.mask_mod(torch.tensor(1), None, queries[:, None], keys), allowed[1, 0])
+
+
+@pytest.mark.skipif(DEVICE == "cpu", reason="needs a GPU")
+def test_flex_attention_and_its_gradients_equal_the_dense_mask():
+    rule, bias, layout = random_pass(1, 3, 2, SOUND.replace(height=352, width=640))
+    tensors, inputs, mask = joint_case(rule, layout)
+    outputs = torch.compile(FlexAttention.plan(rule, bias, layout).joint, fullgraph=True)(*inputs), dense(*inputs, mask)
+    ours, theirs = ((out, torch.autograd.grad(out.square().sum(), tensors)) for out in outputs)
+    torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)

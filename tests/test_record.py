@@ -19,7 +19,7 @@ from multiplayer_wan.evaluation.bench_record import bench_record
 from multiplayer_wan.footage.episode import Episode
 from multiplayer_wan.footage.record import recorder, supervisor
 from multiplayer_wan.footage.record.level import Sector, level_triangles
-from multiplayer_wan.footage.record.match import COLOURS, Match
+from multiplayer_wan.footage.record.match import Match
 from multiplayer_wan.footage.record.navigation import Navigation
 from multiplayer_wan.footage.record.network import isolation_command
 
@@ -90,7 +90,8 @@ def test_routes_climb_steps_but_not_ledges(height, reachable):
 @needs_engine
 def test_the_dataset_opens_as_any_other(episode):
     assert (episode.players, len(episode), episode.size, episode.video_frames) == (4, 700, (72, 128), (700,) * 4)
-    assert episode.game == Match().game and episode.colours == COLOURS[:4]
+    assert episode.game == Match().game and len(set(episode.colours)) == 4
+    assert Match(number=0).colours != Match(number=1).colours
     assert "Freedoom" in (episode.folder.parent / "FREEDOOM-LICENSE.txt").read_text("utf-8")
 
 

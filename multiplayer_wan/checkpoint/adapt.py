@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -25,6 +26,7 @@ class Model:
     game: Game
     weights: Weights
     base: str | None  # has the VAE and the text encoder
+    folder: Path
 
 
 def shapes(config: ModelConfig) -> dict[str, Tensor]:
@@ -59,8 +61,11 @@ def adapt(start: Model, config: ModelConfig, game: Game) -> tuple[Weights, set[s
             kept[key] = _by_name(kept[key], start.game.buttons, game.buttons)
         elif ".action_mlp." in key and config.axes > start.config.axes:
             kept[key] = _widened(key, kept[key], expected[key].shape, start.config, config)
-        elif not kept[key].numel():  # the hub seeds of a model without hubs
-            del kept[key]
+        elif key == "state_field.encode.0.weight" and config.scene_memory == start.config.scene_memory:
+            own, doing = kept[key].tensor_split([kept[key].shape[1] - start.config.buttons], dim=1)
+            kept[key] = torch.cat([own, _by_name(doing, start.game.buttons, game.buttons)], 1)
+        elif not kept[key].numel() or ("state_field" in key and config.scene_memory != start.config.scene_memory):
+            del kept[key]  # the hub seeds of a model without hubs, or a field that had other inputs
     fresh = fresh_adapters({key: like for key, like in expected.items() if key not in kept}, kept)
     weights = Weights(start.weights.source, kept | fresh)
     weights.check(expected)

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from multiplayer_wan.checkpoint.adapt import adapt, config_for, inherited_settings
-from multiplayer_wan.checkpoint.folder import Manifest
-from multiplayer_wan.checkpoint.hub import lasting_name
+from multiplayer_wan.checkpoint.folder import COMPANIONS, LEVEL, Manifest, read_level
+from multiplayer_wan.checkpoint.hub import lasting_name, locate
 from multiplayer_wan.checkpoint.reading import read_model
 from multiplayer_wan.checkpoint.wan import WAN, WanParts
 from multiplayer_wan.checkpoint.weights import Weights
@@ -22,6 +22,9 @@ from multiplayer_wan.model.config import ModelConfig
 from multiplayer_wan.model.device import choose_device, fastest_dtype
 from multiplayer_wan.model.transformer import Transformer
 from multiplayer_wan.world.game import Game
+from multiplayer_wan.world.level import Level
+from multiplayer_wan.world.simulator import CONFIG as SIMULATOR_CONFIG
+from multiplayer_wan.world.simulator import Simulator
 
 Device = str | torch.device | None
 
@@ -31,6 +34,8 @@ class Checkpoint:
     transformer: Transformer
     game: Game
     base: str | None = None
+    level: Level | None = None  # for scenes that bring none
+    simulator: Simulator | None = None
 
     @classmethod
     def from_pretrained(
@@ -40,17 +45,22 @@ class Checkpoint:
         device: Device = None,
         dtype: torch.dtype | None = None,
         base: str | Path | None = None,
+        simulator: str | Path | None = None,
         **changes: Any,
     ) -> Self:
         """Load a folder, a Hub id or "arena-small": our format, a LoRA result or the published Multics bundle.
 
-        `base` says where else to find the VAE and text encoder. `changes` override the configuration, as `window=7`.
+        `base` says where else to find the VAE and text encoder, and `simulator` names another checkpoint or
+        training result to take one from. `changes` override the configuration, as `window=7`.
         """
         device, model = choose_device(device), read_model(source)
         base = lasting_name(base) if base else model.base
         if base:
             WanParts(base).download()
-        return cls(_filled(model.config.replace(**changes), model.weights, device, dtype), model.game, base)
+        home = locate(simulator, COMPANIONS) if simulator else model.folder
+        mover = Simulator.load(home) if simulator or (home / SIMULATOR_CONFIG).exists() else None
+        transformer = _filled(model.config.replace(**changes), model.weights, device, dtype)
+        return cls(transformer, model.game, base, read_level(model.folder), mover)
 
     @classmethod
     def from_wan(
@@ -86,6 +96,10 @@ class Checkpoint:
         """Write the whole model, any LoRA merged in, to a new or empty folder or over an earlier checkpoint."""
         manifest = Manifest(model=self.config, game=self.game, base=self.base)
         write_checkpoint(Path(folder), manifest, self.transformer.state_dict())
+        if self.level:
+            self.level.save(Path(folder, LEVEL))
+        if self.simulator:
+            self.simulator.save(Path(folder))
 
     def push_to_hub(self, repository: str, *, private: bool = True, base: str | None = None) -> str:
         """Upload the whole model with a model card, and return its address."""

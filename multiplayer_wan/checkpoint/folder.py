@@ -9,9 +9,16 @@ from multiplayer_wan.errors import InputError
 from multiplayer_wan.model.config import ModelConfig
 from multiplayer_wan.settings import Settings, read_json
 from multiplayer_wan.world.game import Game
+from multiplayer_wan.world.level import Level
 
 FORMAT_VERSION = 1
 CONFIG, WEIGHTS, CARD, SCENE = "config.json", "model.safetensors", "README.md", "scene"
+LEVEL = "level.ply"
+COMPANIONS = (LEVEL, "simulator.json", "simulator.safetensors", "judges.json", "judges.safetensors", f"{SCENE}/*")
+
+
+def read_level(folder: Path) -> Level | None:
+    return Level.load(folder / LEVEL) if (folder / LEVEL).exists() else None
 
 
 def fingerprint(weights: Weights) -> str:

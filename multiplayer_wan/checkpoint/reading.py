@@ -5,7 +5,7 @@ from pathlib import Path
 
 from multiplayer_wan.checkpoint import lora, multics
 from multiplayer_wan.checkpoint.adapt import NO_GAME, PLAIN_WAN, Model, adapt, shapes
-from multiplayer_wan.checkpoint.folder import CONFIG, SCENE, WEIGHTS, Manifest, fingerprint
+from multiplayer_wan.checkpoint.folder import COMPANIONS, CONFIG, WEIGHTS, Manifest, fingerprint
 from multiplayer_wan.checkpoint.hub import is_local, lasting_name, locate
 from multiplayer_wan.checkpoint.wan import BACKBONE, WAN, backbone_sizes, read_backbone
 from multiplayer_wan.checkpoint.weights import Weights
@@ -13,7 +13,7 @@ from multiplayer_wan.errors import InputError
 from multiplayer_wan.footage.opencs2 import OPENCS2
 from multiplayer_wan.model.config import PUBLISHED, ModelConfig
 
-FILES = [CONFIG, WEIGHTS, f"{SCENE}/*", lora.SETTINGS, lora.WEIGHTS, multics.SETTINGS, multics.WEIGHTS]
+FILES = [CONFIG, WEIGHTS, *COMPANIONS, lora.SETTINGS, lora.WEIGHTS, multics.SETTINGS, multics.WEIGHTS]
 
 _KNOWN = {multics.MULTICS: (PUBLISHED, OPENCS2), WAN: (ModelConfig.parse(PLAIN_WAN, WAN), NO_GAME)}
 
@@ -25,16 +25,16 @@ def read_model(source: str | Path, *, plain_wan: bool = False) -> Model:
     folder = locate(source, [*FILES, BACKBONE] if plain_wan else FILES)
     if manifest := Manifest.read(folder):
         weights = _with_lora(manifest, folder) if manifest.start else Weights.read(folder / WEIGHTS)
-        model = Model(manifest.model, manifest.game, weights, manifest.base)
+        model = Model(manifest.model, manifest.game, weights, manifest.base, folder)
     elif (folder / multics.WEIGHTS).exists():
         config, weights = multics.read_bundle(folder)
-        model = Model(config, OPENCS2, weights, lasting_name(source))
+        model = Model(config, OPENCS2, weights, lasting_name(source), folder)
     elif plain_wan and any(folder.glob(BACKBONE)):
         weights = read_backbone(folder)
         config = ModelConfig.parse(backbone_sizes(weights) | PLAIN_WAN, source)
         no_hubs = weights["patch_embedding.bias"].new_zeros(0, config.dim)
         weights.update(local_hub_embed=no_hubs, global_hub_embed=no_hubs)
-        model = Model(config, NO_GAME, weights, lasting_name(source))
+        model = Model(config, NO_GAME, weights, lasting_name(source), folder)
     else:
         raise InputError(
             f"{source}: not a world model: it has neither our {CONFIG} nor {multics.WEIGHTS}. "

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from contextlib import ExitStack
+from fnmatch import fnmatch
 from pathlib import Path
 
 from huggingface_hub import CommitOperationAdd, HfApi
@@ -13,7 +14,7 @@ from torch import Tensor
 
 from multiplayer_wan.checkpoint import lora
 from multiplayer_wan.checkpoint.card import model_card
-from multiplayer_wan.checkpoint.folder import CARD, CONFIG, SCENE, WEIGHTS, Manifest
+from multiplayer_wan.checkpoint.folder import CARD, COMPANIONS, CONFIG, WEIGHTS, Manifest
 from multiplayer_wan.checkpoint.hub import SMALL_MODEL, is_local
 from multiplayer_wan.errors import InputError, MpwanError
 from multiplayer_wan.footage.atomic import staged
@@ -21,10 +22,13 @@ from multiplayer_wan.footage.atomic import staged
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> None:
     """Returns once the file is on the disk itself."""
+    path.touch()
+    mode = path.stat().st_mode  # safetensors would make the file private to its owner
     try:
         save_file({key: tensor.detach().contiguous() for key, tensor in tensors.items()}, path, metadata)
     except SafetensorError as error:
         raise MpwanError(f"could not write {path.name}; what was saved before is whole. {error}") from None
+    path.chmod(mode)
     with path.open("ab") as file:
         os.fsync(file.fileno())
 
@@ -68,7 +72,10 @@ def push(
             raise InputError(f"{folder}: its {role} is the folder {source}; give that model's Hub id as --{role}")
 
     names = [WEIGHTS, *([lora.SETTINGS, lora.WEIGHTS] if manifest.start else [])]
-    paths = [*(folder / name for name in names), *filter(Path.is_file, (folder / SCENE).rglob("*"))]
+    companions = (
+        path for path in folder.rglob("*") if any(fnmatch(str(path.relative_to(folder)), p) for p in COMPANIONS)
+    )
+    paths = [*(folder / name for name in names), *filter(Path.is_file, companions)]
     files: dict[str, Path | bytes] = {path.relative_to(folder).as_posix(): path for path in paths}
     files |= {CONFIG: manifest.model_dump_json(indent=2).encode(), CARD: model_card(manifest).encode()}
     hub = HfApi()

@@ -11,25 +11,29 @@ from multiplayer_wan.world.state import States
 PERIOD = 48
 
 
-def bench_groups(players: int = 20, decisions: int = 100, seed: int = 0) -> dict[str, float]:
-    """Milliseconds for a decision, from poses to slots. Players mill about in a 5 m square and look the same way."""
-    random = np.random.default_rng(seed)
-    shape = (players, (decisions + 1) * PERIOD)
+def crowd(players: int, frames: int, random: np.random.Generator) -> States:
+    """Players who mill about in a 5 m square and look the same way."""
+    periods, shape = -(-frames // PERIOD), (players, frames)
     everyone = np.ones(shape, bool)
-    crowd = States(
-        position=np.repeat(random.uniform(0, (200, 200, 0), (players, decisions + 1, 3)), PERIOD, 1),
-        yaw=np.repeat(random.uniform(-15, 15, (players, decisions + 1)), PERIOD, 1),
+    return States(
+        position=np.repeat(random.uniform(0, (200, 200, 0), (players, periods, 3)), PERIOD, 1)[:, :frames],
+        yaw=np.repeat(random.uniform(-15, 15, (players, periods)), PERIOD, 1)[:, :frames],
         pitch=np.zeros(shape),
         eye_height=np.full(shape, 64.0),
         alive=everyone,
         present=everyone,
         logged=everyone,
     )
-    tracker = GroupTracker(OPENCS2, PERIOD, crowd[:PERIOD])
+
+
+def bench_groups(players: int = 20, decisions: int = 100, seed: int = 0) -> dict[str, float]:
+    """Milliseconds for a decision, from poses to slots."""
+    states = crowd(players, (decisions + 1) * PERIOD, np.random.default_rng(seed))
+    tracker = GroupTracker(OPENCS2, PERIOD, states[:PERIOD])
     milliseconds, grouped = [], []
-    for start in range(PERIOD, len(crowd), PERIOD):
+    for start in range(PERIOD, len(states), PERIOD):
         began = time.perf_counter()
-        membership = tracker.advance(crowd[start : start + PERIOD])
+        membership = tracker.advance(states[start : start + PERIOD])
         milliseconds.append(1000 * (time.perf_counter() - began))
         grouped.append(membership[0].any(0).mean())
     return {

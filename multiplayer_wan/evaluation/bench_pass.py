@@ -1,5 +1,7 @@
 """One cached pass of the published architecture at full width, with random weights and a full window."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from multiplayer_wan.evaluation.timing import beside_matmul, device_name, random
 from multiplayer_wan.generation.passes import CachedPasses
 from multiplayer_wan.model.config import PUBLISHED, ModelConfig
 from multiplayer_wan.model.controls import Controls
+from multiplayer_wan.model.device import can_compile
 from multiplayer_wan.model.rule import Layout, may_attend, visible
 from multiplayer_wan.model.text import TEXT_LENGTH
 from multiplayer_wan.model.transformer import Transformer
@@ -86,15 +89,13 @@ def full_window_passes(transformer: Transformer, controls: Controls, compile: bo
 
 
 @torch.no_grad()
-def bench_pass(
-    players: int, layers: int, device: torch.device, *, compile: bool = True, dense: bool = True, seed: int = 0
-) -> dict[str, Any]:
+def bench_pass(players: int, layers: int, device: torch.device, *, dense: bool = True, seed: int = 0) -> dict[str, Any]:
     torch.manual_seed(seed)
     config = PUBLISHED.replace(layers=layers)
     controls = random_controls(config, players, 9 * config.chunk, seed)
     past, chunk = controls[: -config.chunk], controls[-config.chunk :]
     transformer = random_transformer(config, device)
-    passes = full_window_passes(transformer, controls, compile)
+    passes = full_window_passes(transformer, controls, can_compile(device))
     latents = torch.randn(players, config.channels, config.chunk, *config.latent_size, device=device)
     timestep = torch.tensor(500.0, device=device)
 
@@ -120,9 +121,10 @@ def bench_pass(
         "attention_cut_with_padding": 1 - computed_pairs / all_pairs,
         "padding_adds": computed_pairs / pairs - 1,
     }
-    del passes, transformer
     if dense:
-        dense_ms = 1000 * layers * _stock_block_seconds(config, players, device)
+        past_frames = config.window - 1 - config.chunk // 2  # the mean over the chunk's frames
+        block = stock_block(config, players * config.chunk, players * past_frames, device)
+        dense_ms = 1000 * layers * min(seconds(block, device) for _ in range(in_a_row))
         result |= {"dense_stock_ms": dense_ms, "speedup_over_dense_stock": dense_ms / result["ms"]}
     return result
 
@@ -138,20 +140,20 @@ class _AllToAll(nn.Module):
         return flash_attention(q, torch.cat([self.past[0], k], 1), torch.cat([self.past[1], v], 1), self.heads)
 
 
-def _stock_block_seconds(config: ModelConfig, players: int, device: torch.device) -> float:
-    """One stock block, which has no action branches, on the same tokens and with as many keys as all-to-all reads."""
+def stock_block(
+    config: ModelConfig, view_frames: int, past_view_frames: int, device: torch.device, trained: bool = False
+) -> Callable[[], Tensor]:
+    """A forward of DiffSynth's own block, which has no action branches, with every token attending to every other."""
 
     def random(*shape: int) -> Tensor:
         return torch.randn(shape, device=device, dtype=torch.bfloat16)
 
     with torch.device("meta"):
         block = DiTBlock(False, config.dim, config.heads, config.ffn_dim).bfloat16()
-    block = randomized(block, device)
-    per_frame = players * config.grid[0] * config.grid[1]
-    past_frames = config.window - 1 - (config.chunk - 1) // 2  # the mean over the chunk's frames
-    block.self_attn.attn = _AllToAll(random(2, 1, per_frame * past_frames, config.dim), config.heads)
-    tokens = per_frame * config.chunk
-    angles = random(tokens, 1, config.head_dim // 2).double()
-    inputs = (random(1, tokens, config.dim), random(1, TEXT_LENGTH, config.dim), random(1, 6, config.dim))
+    block, view = randomized(block, device).requires_grad_(trained), config.grid[0] * config.grid[1]
+    if past_view_frames:
+        block.self_attn.attn = _AllToAll(random(2, 1, view * past_view_frames, config.dim), config.heads)
+    x = random(1, view * view_frames, config.dim).requires_grad_(trained)
+    angles = random(x.shape[1], 1, config.head_dim // 2).double()
     turns = torch.polar(torch.ones_like(angles), angles)
-    return min(seconds(lambda: block(*inputs, turns), device) for _ in range(10 if device.type == "cuda" else 1))
+    return partial(block, x, random(1, TEXT_LENGTH, config.dim), random(1, 6, config.dim), turns)

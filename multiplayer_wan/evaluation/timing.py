@@ -57,3 +57,8 @@ def randomized(module: Module, device: torch.device) -> Module:
 
 def device_name(device: torch.device) -> str:
     return torch.cuda.get_device_name(device) if device.type == "cuda" else f"CPU, {torch.get_num_threads()} threads"
+
+
+def peak_gib(device: torch.device) -> float | None:
+    """The most that this process's tensors have held of a GPU at once."""
+    return torch.cuda.max_memory_allocated(device) / 2**30 if device.type == "cuda" else None

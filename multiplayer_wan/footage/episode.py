@@ -17,6 +17,7 @@ from multiplayer_wan.footage.scene import Scene
 from multiplayer_wan.footage.ticks import align, read_log, refuse_mixed_poses, to_actions, to_states
 from multiplayer_wan.footage.video import VideoReader
 from multiplayer_wan.world.game import Game
+from multiplayer_wan.world.level import Level
 from multiplayer_wan.world.state import Actions, States
 
 __all__ = ["Episode", "find_episodes"]
@@ -58,6 +59,10 @@ class Episode:
     def colours(self) -> tuple[str, ...] | None:
         """Each player's "#rrggbb", if every log has one."""
         return self._logs[2]
+
+    @cached_property
+    def level(self) -> Level | None:
+        return Level.load(find_game_file(self.folder).parent / self.game.level) if self.game.level else None
 
     def __len__(self) -> int:
         """Frames to the end of the longest log, which a video need not reach."""
@@ -121,6 +126,7 @@ class Episode:
             lead_in=self.states[max(0, start - round(LEAD_IN_SECONDS * self.game.fps)) : start],
             captions=(self.game.caption,) * self.players,
             colours=self.colours,
+            level=self.level,
         )
 
     @cached_property

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from multiplayer_wan.world.game import Game
+from multiplayer_wan.world.level import Level
 from multiplayer_wan.world.state import Actions, States
 
 
@@ -19,3 +20,4 @@ class Scene:
     lead_in: States  # the frames before the scene, if any; the first groups take them into account
     captions: tuple[str, ...]
     colours: tuple[str, ...] | None = None  # "#rrggbb" for each player
+    level: Level | None = None

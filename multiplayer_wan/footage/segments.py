@@ -22,6 +22,7 @@ from multiplayer_wan.world.game import Game
 from multiplayer_wan.world.state import Actions, States
 
 INDEX = "clips.json"
+_LARGE = ("latents", "surfaces", "text")
 
 
 class Encoding(Settings):
@@ -60,18 +61,24 @@ class Segment:
     states: States  # the lead-in, then n frames
     captions: tuple[str, ...]
     stamp: str = ""  # tells whether the source has changed since
+    colours: tuple[str, ...] | None = None
     membership: np.ndarray | None = None  # bool [F, slots, P], where the source came with its groups
 
     @property
     def lead_in(self) -> int:
         return len(self.states) - len(self.actions)
 
-    def write(self, path: Path, latents: Tensor, text: Tensor | None = None) -> None:
-        """`text` [P, tokens, text width] is for sources that came with their captions embedded."""
+    def write(self, path: Path, latents: Tensor, text: Tensor | None = None, surfaces: Tensor | None = None) -> None:
+        """`text` [P, tokens, text width] is for sources that came with their captions embedded.
+
+        `surfaces` [P, F, h * w] is the level's triangle at each latent pixel.
+        """
         arrays = {**vars(self.actions), **vars(self.states), "membership": self.membership}
         tensors = {name: torch.tensor(np.array(value)) for name, value in arrays.items() if value is not None}
-        tensors |= {"latents": latents} | ({} if text is None else {"text": text})
-        metadata = {"captions": json.dumps(self.captions), "stamp": self.stamp}
+        tensors |= {
+            name: tensor for name, tensor in zip(_LARGE, (latents, surfaces, text), strict=True) if tensor is not None
+        }
+        metadata = {"captions": json.dumps(self.captions), "colours": json.dumps(self.colours), "stamp": self.stamp}
         try:
             with staged(path) as partial:
                 save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, partial, metadata)
@@ -82,19 +89,21 @@ class Segment:
     def read(cls, path: Path) -> Self:
         try:
             with safe_open(path, "numpy") as file:
-                arrays = {name: file.get_tensor(name) for name in set(file.keys()) - {"latents", "text"}}
+                arrays = {name: file.get_tensor(name) for name in set(file.keys()) - set(_LARGE)}
                 metadata = file.metadata()
         except (SafetensorError, OSError):
             raise InputError(f"{path}: missing or damaged; encode or import the footage again") from None
         actions = Actions(arrays.pop("buttons"), arrays.pop("axes"))
         membership, has_poses = arrays.pop("membership", None), bool(arrays.pop("has_poses"))
         states = States(**arrays, has_poses=has_poses)
-        return cls(actions, states, tuple(json.loads(metadata["captions"])), metadata["stamp"], membership)
+        captions, colours = (json.loads(metadata[name]) for name in ("captions", "colours"))
+        return cls(actions, states, tuple(captions), metadata["stamp"], colours and tuple(colours), membership)
 
 
-def read_latents(path: Path, players: list[int], frames: slice) -> tuple[Tensor, Tensor | None]:
-    """Only the bytes asked for, and those players' embedded captions if the segment has them."""
+def read_part(path: Path, name: str, players: list[int], frames: slice = slice(None)) -> Tensor | None:
+    """Those players' latents, surfaces or text, if the segment has them. Only the bytes asked for are read."""
     with safe_open(path, "pt") as file:
-        latents = file.get_slice("latents")
-        text = file.get_tensor("text")[players] if "text" in set(file.keys()) else None
-        return torch.cat([latents[player : player + 1, frames] for player in players]), text
+        if name not in set(file.keys()):
+            return None
+        stored = file.get_slice(name)
+        return torch.cat([stored[player : player + 1, frames] for player in players])

@@ -9,8 +9,9 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from multiplayer_wan.model.attention import GatheredAttention
-from multiplayer_wan.model.block import Block, compiled_forward
+from multiplayer_wan.model.block import Block
 from multiplayer_wan.model.cache import Cache
+from multiplayer_wan.model.compiling import compiled
 from multiplayer_wan.model.controls import Controls
 from multiplayer_wan.model.device import has_triton
 from multiplayer_wan.model.plan import AttentionPlanner
@@ -59,7 +60,7 @@ class CachedPasses:
         latents = torch.zeros(batch, players, config.channels, frames, *config.latent_size, device=device)
         timesteps = torch.zeros(batch, players, frames, device=device)
         self._inputs = latents, timesteps
-        run_block = compiled_forward(device.type) if compile else Block.__call__
+        run_block = compiled(Block.forward) if compile else Block.__call__
         arguments = (latents, timesteps, self.plan, self.cache.contexts)
         self._predict: Callable[[], Tensor] = partial(transformer, *arguments, None, run_block)
         self._commit: Callable[[], object] = partial(
@@ -80,9 +81,9 @@ class CachedPasses:
         self._inputs[1].copy_(timesteps)
         return self._predict()
 
-    def commit(self, latents: Tensor) -> None:
+    def commit(self, latents: Tensor, timestep: float) -> None:
         """Make the finished chunk part of the past."""
         self._inputs[0].copy_(latents)
-        self._inputs[1].zero_()
+        self._inputs[1].fill_(timestep)
         self._commit()
         self.cache.ring.advance()

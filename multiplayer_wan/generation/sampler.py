@@ -36,6 +36,7 @@ class Sampler:
         self._branches = max(1, len(texts))
         sigmas, timesteps = schedule(transformer.config, steps)
         self._sigmas, self._timesteps = [*sigmas.tolist(), 0.0], timesteps.tolist()
+        self._history_noise = torch.Generator(transformer.device).manual_seed(1)
         self._passes: CachedPasses | None = None
         self._uncommitted: Tensor | None = None
 
@@ -66,8 +67,11 @@ class Sampler:
                 latents.masked_fill_(blank, 0)
             finite.append(latents.isfinite().all())
         self._check(finite, controls)
-        self._uncommitted = latents
-        return latents.clone()
+        self._uncommitted = latents.clone()
+        if sigma := self._transformer.config.history_noise:
+            fresh = torch.randn(latents.shape, generator=self._history_noise, device=device)
+            self._uncommitted.lerp_(fresh if blank is None else fresh.masked_fill_(blank, 0), sigma)
+        return latents
 
     def _begin(self, controls: Controls) -> CachedPasses:
         """The last chunk is committed only now: its picture is out sooner, and the final one is never committed."""
@@ -76,7 +80,7 @@ class Sampler:
             self._passes = CachedPasses(self._transformer, controls, self._text, self._compile)
             return self._passes
         if self._uncommitted is not None:
-            self._passes.commit(self._uncommitted)
+            self._passes.commit(self._uncommitted, 1000 * self._transformer.config.history_noise)
             self._uncommitted = None
         self._passes.begin(controls)
         return self._passes

@@ -38,8 +38,8 @@ def read_scenes(
 
 
 def cut(scene: Scene, frames: int, source: object = "the scene") -> Scene:
-    if not 1 <= frames <= len(scene.states):
-        raise InputError(f"{source}: cannot make {frames} frames; the logs hold 1 to {len(scene.states)} from here")
+    if not 1 <= frames <= len(scene.actions):
+        raise InputError(f"{source}: cannot make {frames} frames; the logs hold 1 to {len(scene.actions)} from here")
     return replace(scene, frames=scene.frames[:, :frames], actions=scene.actions[:frames], states=scene.states[:frames])
 
 

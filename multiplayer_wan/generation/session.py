@@ -39,14 +39,15 @@ class Views:
 
 
 class Session:
-    """Starts from a scene's frames. Its future is whatever `step` is given, so it need not follow the scene's own."""
+    """Starts from a scene's frames, if it has any. Its future is whatever `step` is given."""
 
     def __init__(self, model: Checkpoint, scene: Scene, sampling: Sampling, expected_frames: int | None = None) -> None:
         config = self._config = model.config
         self._players, self._game = len(scene.frames), scene.game
         if not 1 <= self._players <= MAX_PLAYERS:
             raise InputError(f"the scene has {self._players} players; the limit is 1 to {MAX_PLAYERS}")
-        self._conditioner = Conditioner(config, model.game, scene.game, scene.lead_in)
+        self._conditioner = Conditioner(config, model.game, scene.game, scene.lead_in, colours=scene.colours)
+        self.level = scene.level or model.level  # may be replaced between steps
 
         # Text comes first, so that its encoder is gone before the cache is made. With no caption there is no guidance.
         guidance = config.guidance if sampling.guidance is None else sampling.guidance
@@ -59,11 +60,14 @@ class Session:
             compile = _repays_compiling(model, self._players * (1 + guided) * (steps + 1), expected_frames)
         self._sampler = Sampler(model.transformer, *texts, steps=steps, guidance=guidance, compile=compile)
 
-        whole = scene.frames.shape[1] - (scene.frames.shape[1] - 1) % config.time_stride
-        frames = np.stack([fit_frames(view[:whole], config.size) for view in scene.frames])
-        self._given = model.codec.encode(frames)
         self._decode = model.codec.decoder()
-        self._last_shown = frames[:, 0].copy()
+        if given := scene.frames.shape[1]:
+            whole = given - (given - 1) % config.time_stride
+            frames = np.stack([fit_frames(view[:whole], config.size) for view in scene.frames])
+            self._given, self._last_shown = model.codec.encode(frames), frames[:, 0].copy()
+        else:
+            self._given = torch.zeros(self._players, config.channels, 0, *config.latent_size)
+            self._last_shown = np.zeros((self._players, *config.size, 3), np.uint8)
         self._noise = torch.Generator().manual_seed(sampling.seed)
 
     @property
@@ -80,25 +84,27 @@ class Session:
         """Generate the next chunk of every view."""
         config, first = self._config, self._conditioner.latent_frame
         self._check(actions, states)
-        controls, membership = self._conditioner.advance(actions, states)
+        controls, membership = self._conditioner.advance(actions, states, self.level)
         noise = torch.randn(self._players, config.channels, config.chunk, *config.latent_size, generator=self._noise)
         blank = None if config.draws_dead or controls.present.all() else torch.from_numpy(~controls.present[0].T)
         latents = self._sampler.sample(controls, noise, self._given[:, :, first : first + config.chunk], blank)
         return Views(self._dim_hidden(self._decode(latents), shown(config, states)), membership)
 
-    def _check(self, actions: Actions, states: States) -> None:
-        frames, rows, game = self.frames, self.action_rows, self._game
-        count = rows.stop - rows.start
-        if states.yaw.shape != (self._players, frames.stop - frames.start):
-            raise InputError(f"this step takes the states of {self._players} players at frames {_span(frames)}")
+    def check_actions(self, actions: Actions, fewest: int) -> None:
+        rows, game = self.action_rows, self._game
         shapes = [(self._players, len(actions), len(names)) for names in (game.buttons, game.axes)]
         if [actions.buttons.shape, actions.axes.shape] != shapes:
             raise InputError(f"actions must have the shapes {shapes[0]} for buttons and {shapes[1]} for axes")
-        if not count - self._config.action_lookahead <= len(actions) <= count:
-            raise InputError(f"this step takes {count} action rows, {_span(rows)}, not {len(actions)}")
-        for name, values in {**vars(actions), **vars(states)}.items():
-            if not np.isfinite(values).all():
-                raise InputError(f"{name} is not finite at frames {_span(frames)}")
+        if not fewest <= len(actions) <= rows.stop - rows.start:
+            raise InputError(f"this step takes the action rows {rows.start}:{rows.stop}, not {len(actions)} of them")
+        _refuse_non_finite(actions)
+
+    def _check(self, actions: Actions, states: States) -> None:
+        frames, rows = self.frames, self.action_rows
+        if states.yaw.shape != (self._players, frames.stop - frames.start):
+            raise InputError(f"this step takes the states of {self._players} players at {frames.start}:{frames.stop}")
+        _refuse_non_finite(states)
+        self.check_actions(actions, rows.stop - rows.start - self._config.action_lookahead)
 
     def _dim_hidden(self, frames: np.ndarray, is_shown: np.ndarray) -> np.ndarray:
         """A player who is out of the world keeps its last picture, darkened."""
@@ -108,8 +114,10 @@ class Session:
         return frames
 
 
-def _span(frames: slice) -> str:
-    return f"{frames.start}:{frames.stop}"
+def _refuse_non_finite(timeline: Actions | States) -> None:
+    for name, values in vars(timeline).items():
+        if not np.isfinite(values).all():
+            raise InputError(f"{name} holds NaN or infinity")
 
 
 def _repays_compiling(model: Checkpoint, view_passes: int, frames: int | None) -> bool:

@@ -1,9 +1,9 @@
 """The public face of the library."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -13,41 +13,67 @@ from multiplayer_wan.footage.scene import Scene
 from multiplayer_wan.generation.output import write_videos
 from multiplayer_wan.generation.scenes import cut, read_scenes
 from multiplayer_wan.generation.session import Sampling, Session, Views
+from multiplayer_wan.generation.world import World, with_predicted_poses
 from multiplayer_wan.world.state import Actions
+from multiplayer_wan.world.world_state import WorldState
+
+Source = Scene | str | Path
+Poses = Literal["recorded", "predicted"] | None
 
 
 class WorldModel(Checkpoint):
-    """A scene is a `Scene`, an episode folder or a one-case `inputs.csv`; `options` are the fields of `Sampling`."""
+    """A scene is a `Scene`, an episode folder or a one-case `inputs.csv`; `options` are the fields of `Sampling`.
 
-    def session(self, scene: Scene | str | Path, **options: Any) -> Session:
-        """A world to step by hand, for as long as you like."""
+    `poses` are the scene's own or the simulator's; by default the scene's, if it records any for its future.
+    """
+
+    def generate(
+        self, scene: Source, out: str | Path, *, frames: int | None = None, poses: Poses = None, **options: Any
+    ) -> list[Path]:
+        """Write `player=00.mp4`, ... and `grid.mp4` into the folder `out`, and return their paths."""
+        sampling = Sampling.parse(options, "options")
+        scene = self._posed(self._scene(scene, frames), poses, sampling.seed)
+        return write_videos(self._follow(scene, sampling), scene, self.config.size, Path(out))
+
+    def stream(
+        self, scene: Source, *, frames: int | None = None, poses: Poses = None, **options: Any
+    ) -> Iterator[Views]:
+        """Every view of the scene, one chunk at a time."""
+        sampling = Sampling.parse(options, "options")
+        return self._follow(self._posed(self._scene(scene, frames), poses, sampling.seed), sampling)
+
+    def session(self, scene: Source, **options: Any) -> Session:
+        """A world to step by hand with actions and poses, for as long as you like."""
         return Session(self, self._scene(scene, None), Sampling.parse(options, "options"))
 
-    def stream(self, scene: Scene | str | Path, *, frames: int | None = None, **options: Any) -> Iterator[Views]:
-        """Every view of the scene, following its recorded actions and poses, one chunk at a time."""
-        scene = self._scene(scene, frames)
-        length, stride = len(scene.states), self.config.time_stride
-        session = Session(self, scene, Sampling.parse(options, "options"), length)
+    def world(self, state: WorldState | int = 4, colours: Sequence[str] | None = None, **options: Any) -> World:
+        """A world to step with actions alone, from a state or from so many freshly spawned players."""
+        return World(self, state, tuple(colours) if colours else None, Sampling.parse(options, "options"))
+
+    def _follow(self, scene: Scene, sampling: Sampling) -> Iterator[Views]:
+        config, length = self.config, len(scene.states)
+        session = Session(self, scene, sampling, length)
         # The last row leads past the last frame. If the scene ends inside a chunk, everybody stands still to fill it.
-        chunks = -(-self.config.latent_frames(length) // self.config.chunk)
-        idle = (chunks * self.config.chunk - 1) * stride - (length - 1)
-        actions = Actions(
-            *(np.pad(rows[:, : length - 1], ((0, 0), (0, idle), (0, 0))) for rows in vars(scene.actions).values())
-        )
+        chunks = -(-config.latent_frames(length) // config.chunk)
+        idle = config.video_frames(chunks * config.chunk) - length
+        actions = scene.actions[: length - 1].followed_by(Actions.idle(scene.game, len(scene.frames), idle))
         states = scene.states[np.minimum(np.arange(length + idle), length - 1)]
         for _ in range(chunks):
             left = length - session.frames.start
             views = session.step(actions[session.action_rows], states[session.frames])
             yield replace(views, frames=views.frames[:, :left], membership=views.membership[:left])
 
-    def generate(
-        self, scene: Scene | str | Path, out: str | Path, *, frames: int | None = None, **options: Any
-    ) -> list[Path]:
-        """Write `player=00.mp4`, ... and `grid.mp4` into the folder `out`, and return their paths."""
-        scene = self._scene(scene, frames)
-        return write_videos(self.stream(scene, **options), scene, self.config.size, Path(out))
+    def _posed(self, scene: Scene, poses: Poses, seed: int) -> Scene:
+        if poses not in (None, "recorded", "predicted"):
+            raise InputError(f"poses must be 'recorded' or 'predicted', not {poses!r}")
+        has_future = len(scene.states) >= len(scene.actions) and (scene.states.has_poses or not self.config.needs_poses)
+        if poses == "predicted" or (poses is None and not has_future and self.simulator):
+            return with_predicted_poses(self, scene, seed)
+        if not has_future:
+            raise InputError("the scene records no poses for its future; predicting them needs a simulator")
+        return scene
 
-    def _scene(self, scene: Scene | str | Path, frames: int | None) -> Scene:
+    def _scene(self, scene: Source, frames: int | None) -> Scene:
         if isinstance(scene, Scene):
             return scene if frames is None else cut(scene, frames)
         first, *others = read_scenes(scene, self.config.size, frames=frames).values()

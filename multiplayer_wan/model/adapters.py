@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-_ADAPTER = re.compile(r"action_|\.cam_[qk]\.|hub_embed|keyboard_embedding")
+_ADAPTER = re.compile(r"action_|\.cam_[qk]\.|hub_embed|keyboard_embedding|state_field")
 _COPY_OF = {"action_temporal_attn": "self_attn", "action_cross_attn": "cross_attn"}
 
 
@@ -26,7 +26,7 @@ def fresh_adapters(expected: Mapping[str, Tensor], backbone: Mapping[str, Tensor
         if not is_adapter(key):
             continue
         original = re.sub("|".join(_COPY_OF), lambda name: _COPY_OF[name[0]], key)
-        if re.search(r"\.o\.|\.cam_|hub_embed", key):
+        if re.search(r"\.o\.|\.cam_|hub_embed|state_field\.(to_|memory|cards)", key):
             fresh[key] = torch.zeros(like.shape, dtype=dtype)
         elif original in backbone:
             fresh[key] = backbone[original].clone()

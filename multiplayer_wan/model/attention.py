@@ -16,6 +16,7 @@ from multiplayer_wan.model.rule import Layout, run_of_token
 
 KEY_MULTIPLE = 32  # key lists are padded to this, so that more of them share a product
 FEW_PAIRS = 128  # of frames; up to here a matrix product would be mostly padding
+GPU_TILE = 128
 CPU_SCORES = 4_000_000  # one head's scores in a product that still fits the processor's cache
 CPU_GATHERED = 12_000_000  # values gathered at a time, likewise
 
@@ -52,8 +53,17 @@ def attend_along_time(q: Tensor, fresh: KeysValues, past: KeysValues | None, bia
         weights = (logits * scale + bias[..., None]).softmax(2).split([k.shape[1] for k, _ in sources], 2)
         parts = [(weight[..., None] * v[:, None]).sum(2) for weight, (_, v) in zip(weights, sources, strict=True)]
         return sum(parts[1:], parts[0]).to(q.dtype)
-    k, v = (torch.cat([x.transpose(1, 2) for x in part], 2) for part in zip(*sources, strict=True))
-    return _attend_heads_first(q.transpose(1, 2), k, v, bias[None]).transpose(1, 2)
+    # A GPU's fused kernels work in tiles of 128 keys, so several lanes share one, masked from each other.
+    room = max(1, GPU_TILE // bias.shape[1]) if q.is_cuda else 1
+    lanes = max(count for count in range(1, room + 1) if q.shape[2] % count == 0)
+    apart = torch.eye(lanes, device=q.device).log()
+
+    def packed(*parts: Tensor) -> Tensor:
+        return torch.cat([x.unflatten(2, (-1, lanes)).transpose(1, 2) for x in parts], 2).flatten(2, 3)
+
+    k, v = (packed(*parts) for parts in zip(*sources, strict=True))
+    out = _attend_heads_first(packed(q), k, v, (bias[:, None, :, None] + apart[:, None]).flatten(2).flatten(0, 1)[None])
+    return out.unflatten(2, (-1, lanes)).transpose(1, 2).flatten(2, 3)
 
 
 class Gather(NamedTuple):
@@ -147,6 +157,7 @@ def _by_rule(
 # Opaque to the compiler, because the buckets change with the groups and the graph must not.
 _by_rule_op = torch.library.custom_op("mpwan::attend_by_rule", _by_rule, mutates_args=())
 _by_rule_op.register_fake(lambda tensors, *_: tensors[0].new_empty(tensors[0].shape))
+_by_rule_between_graphs = torch.compiler.disable(_by_rule)  # for training: an operator would need its own backward
 
 
 class GatheredAttention(NamedTuple):
@@ -161,7 +172,7 @@ class GatheredAttention(NamedTuple):
         return cls(torch.from_numpy(rule), time_bias, layout)
 
     def joint(self, q: Tensor, fresh: KeysValues, past: KeysValues | None) -> Tensor:
-        run = _by_rule_op if torch.compiler.is_compiling() else _by_rule
+        run = _by_rule_op if torch.compiler.is_compiling() and not q.requires_grad else _by_rule_between_graphs
         layout = self.layout
         shape = (list(layout.sizes), layout.players, layout.frames, layout.past_frames, layout.chunk)
         return run([q, *(past or ()), *fresh], self.rule, *shape)

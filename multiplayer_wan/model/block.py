@@ -4,7 +4,6 @@ Player tokens are [B, P, F, L, D] and hub tokens [B, hub tokens, D]. Module name
 """
 
 from collections.abc import Callable
-from functools import cache
 from typing import NamedTuple
 
 import torch
@@ -18,7 +17,6 @@ from multiplayer_wan.model.rotation import rotate
 
 EPS = 1e-6
 CAMERA_DIM = 12
-MAX_GRAPHS = 256  # each player count, size and precision that a process runs has its own
 
 
 class History(NamedTuple):
@@ -40,6 +38,15 @@ class Context(NamedTuple):
 class Modulation(NamedTuple):
     players: Tensor  # [B, P, F, 1, 6, D]
     hubs: Tensor  # [B, hub tokens, 3, D]: hubs need only the joint attention's shift, scale and gate
+
+
+@torch.library.custom_op("mpwan::linear_gelu", mutates_args=())
+def _linear_gelu(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """cuBLAS applies Wan's tanh GELU as it writes the product. As an operator, the compiler cannot split the two."""
+    return torch._addmm_activation(bias, x, weight.T, use_gelu=True)
+
+
+_linear_gelu.register_fake(lambda x, weight, _: x.new_empty(len(x), len(weight)))
 
 
 class Block(DiTBlock):
@@ -89,13 +96,19 @@ class Block(DiTBlock):
             x = x + update
         if self.has_buttons:
             x = x + self._read(self.action_cross_attn, x, context.buttons, plan.buttons.bias)
-        x = x + gate2 * self.ffn(modulate(self.norm2(x), shift2, scale2))
+        x = x + gate2 * self._feed_forward(modulate(self.norm2(x), shift2, scale2))
         return x, hubs, History(joint, axes)
 
     def keys_of(self, attention: nn.Module, tokens: Tensor) -> KeysValues:
         """Keys and values of text or button tokens [lists, tokens, D]."""
         values = attention.v(tokens)
         return KeysValues(self._heads(attention.norm_k(attention.k(tokens)), values.dtype), self._heads(values))
+
+    def _feed_forward(self, x: Tensor) -> Tensor:
+        up, _, down = self.ffn
+        if x.is_cuda and not torch.is_grad_enabled() and type(up) is nn.Linear and up.weight.dtype == x.dtype:
+            return down(_linear_gelu(x.flatten(0, -2), up.weight, up.bias)).view(x.shape)
+        return self.ffn(x)
 
     def _heads(self, x: Tensor, dtype: torch.dtype | None = None) -> Tensor:
         return x.unflatten(-1, (self.num_heads, -1)).to(dtype or x.dtype)
@@ -135,16 +148,3 @@ class Block(DiTBlock):
 
 
 BlockRunner = Callable[[Block, Tensor, Tensor, Modulation, Plan, Context], tuple[Tensor, Tensor, History]]
-
-
-@cache
-def compiled_forward(device_type: str) -> BlockRunner:
-    """`Block.forward` as one graph that serves every layer, so compiling costs one block's time and not thirty."""
-    options = {"triton.multi_kernel": 1} if device_type == "cuda" else {}  # lets a norm keep a whole row in registers
-    compiled = torch.compile(Block.forward, fullgraph=True, dynamic=False, options=options)
-
-    def run(*arguments: object) -> tuple[Tensor, Tensor, History]:
-        with torch._dynamo.config.patch(recompile_limit=MAX_GRAPHS):
-            return compiled(*arguments)
-
-    return run

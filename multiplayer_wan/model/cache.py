@@ -4,7 +4,7 @@ from torch import Tensor
 
 from multiplayer_wan.model.block import Context
 from multiplayer_wan.model.controls import Controls
-from multiplayer_wan.model.plan import AttentionPlanner, Plan, plan_pass
+from multiplayer_wan.model.plan import AttentionPlanner, Plan
 from multiplayer_wan.model.ring import Ring
 from multiplayer_wan.model.transformer import Transformer
 
@@ -26,8 +26,7 @@ class Cache:
         """Plan the next chunk, and write its button keys over the last one's."""
         transformer = self._transformer
         self.ring.begin(controls)
-        past = self.ring.controls
-        plan = plan_pass(transformer.config, controls, past, transformer.device, transformer.dtype, self._attention)
+        plan = transformer.plan(controls, self.ring.controls, self._attention)
         tokens = transformer.embed_buttons(plan)
         for layer, (block, context) in enumerate(zip(transformer.blocks, self.contexts, strict=True)):
             if not block.has_buttons:

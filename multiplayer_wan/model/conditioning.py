@@ -1,5 +1,9 @@
 """From what players do in a game to the model's controls, for a whole clip or chunk by chunk."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+
 import numpy as np
 
 from multiplayer_wan.errors import InputError
@@ -9,22 +13,32 @@ from multiplayer_wan.world.cameras import camera_features, camera_to_world
 from multiplayer_wan.world.codes import assign_codes
 from multiplayer_wan.world.game import Game
 from multiplayer_wan.world.groups import GroupTracker
+from multiplayer_wan.world.level import Level
+from multiplayer_wan.world.sight import eyes, ray_bases, surface_table, surfaces_seen
 from multiplayer_wan.world.state import Actions, States
+
+BODY_HEIGHT = 1.8  # metres, for games that state none
+GREY = "#808080"
 
 
 class Conditioner:
     def __init__(
-        self, config: ModelConfig, trained_on: Game, game: Game, lead_in: States, codes: np.ndarray | None = None
+        self,
+        config: ModelConfig,
+        trained_on: Game,
+        game: Game,
+        lead_in: States,
+        codes: np.ndarray | None = None,
+        colours: Sequence[str] | None = None,
     ) -> None:
         """`game` describes the input; its buttons and axes are matched by name to those the model was `trained_on`."""
-        if config.camera != "none" and not lead_in.has_poses:
+        if config.needs_poses and not lead_in.has_poses:
             raise InputError("the model is steered by cameras, but the logs have no x, y, z, yaw and pitch")
-        self._config, self._game, self._codes = config, game, codes
-        self._buttons = _matching(game.buttons, trained_on.buttons, "button")
-        self._axes = _matching(game.axes, trained_on.axes, "axis") * np.float32(1 / config.axis_unit)
+        self._config, self._trained_on, self._game, self._codes = config, trained_on, game, codes
+        self._colours = np.array([list(bytes.fromhex(colour[1:])) for colour in colours or [GREY] * lead_in.players])
         self._groups = GroupTracker(game, config.group_period * config.time_stride, lead_in)
         self._origin: np.ndarray | None = None
-        self._recent: Actions | None = None
+        self._recent = matched(Actions.idle(game, lead_in.players, 0), game, trained_on)
         self._rows_seen = 0
         self.latent_frame = 0
 
@@ -36,8 +50,13 @@ class Conditioner:
         """The action rows that they read and that have not been given yet."""
         return slice(self._rows_seen, self.video_frames(latent_frames).stop - 1 + self._config.action_lookahead)
 
-    def advance(self, actions: Actions, states: States) -> tuple[Controls, np.ndarray]:
-        """The controls of the latent frames that `states` spans, and the groups at each video frame [n, slots, P]."""
+    def advance(
+        self, actions: Actions, states: States, level: Level | None = None, surfaces: np.ndarray | None = None
+    ) -> tuple[Controls, np.ndarray]:
+        """The controls of the latent frames that `states` spans, and the groups at each video frame [n, slots, P].
+
+        `surfaces` saves casting rays at the level again, where that was done when the footage was encoded.
+        """
         config = self._config
         first_pose = config.time_stride - 1 if self.latent_frame else 0
         posed = slice(first_pose, None, config.time_stride)  # each latent frame takes its last video frame's pose
@@ -46,12 +65,12 @@ class Conditioner:
         if self._origin is None and config.camera == "first_view":
             self._origin = cameras[0, 0]
         self._codes = assign_codes(membership[posed], config.code_pool, self._codes)
-        known = actions if self._recent is None else self._recent.followed_by(actions)
+        known = self._recent.followed_by(matched(actions, self._game, self._trained_on))
         self._rows_seen += len(actions)
         controls = Controls.of_clip(
             config,
-            buttons=known.buttons @ self._buttons,
-            axes=known.axes @ self._axes,
+            buttons=known.buttons,
+            axes=known.axes * np.float32(1 / config.axis_unit),
             camera=camera_features(cameras, self._origin),
             membership=membership[posed],
             codes=self._codes,
@@ -61,7 +80,33 @@ class Conditioner:
         )
         self._recent = known[-config.action_rows :]
         self.latent_frame += len(poses)
-        return controls, membership
+        return self._with_sight(controls, poses, level, surfaces) if config.state_field else controls, membership
+
+    def _with_sight(
+        self, controls: Controls, poses: States, level: Level | None, surfaces: np.ndarray | None
+    ) -> Controls:
+        game, metres = self._game, self._game.metres_per_unit
+        height = game.body.height * metres if game.body else BODY_HEIGHT
+        parts = [
+            ray_bases(poses, game.camera).reshape(*poses.yaw.shape, 9),
+            eyes(poses) * metres,
+            poses.position * metres,
+            poses.alive[..., None] * height,
+            np.repeat(self._colours[:, None] / 127.5 - 1, len(poses), 1),
+        ]
+        controls = replace(controls, bodies=np.concatenate(parts, -1, dtype=np.float32).swapaxes(0, 1)[None])
+        if not self._config.scene_memory:
+            return controls
+        if level is None:
+            raise InputError("the model draws a level from its mesh, but neither the scene nor the checkpoint has one")
+        if surfaces is None:
+            surfaces = surfaces_seen(level, poses, game.camera, self._config.latent_size)
+        return replace(controls, surfaces=surfaces.swapaxes(0, 1)[None], planes=_planes(level, metres))
+
+
+@lru_cache(maxsize=4)
+def _planes(level: Level, metres_per_unit: float) -> np.ndarray:
+    return np.pad(surface_table(level, metres_per_unit), ((0, 1), (0, 0)))
 
 
 def shown(config: ModelConfig, states: States) -> np.ndarray:
@@ -69,10 +114,15 @@ def shown(config: ModelConfig, states: States) -> np.ndarray:
     return states.present if config.draws_dead else states.alive
 
 
-def _matching(given: tuple[str, ...], known: tuple[str, ...], kind: str) -> np.ndarray:
-    """float32 [given, known]: moves each column to the model's column of the same name."""
-    if unknown := [name for name in given if name not in known]:
-        raise InputError(
-            f"the model has no {kind} '{unknown[0]}', only {', '.join(known) or 'none'}; fine-tune it first"
-        )
-    return np.array([name == other for name in given for other in known], np.float32).reshape(len(given), len(known))
+def matched(actions: Actions, game: Game, other: Game) -> Actions:
+    """The actions of `game` in the columns of `other`, by name. Columns that `game` lacks are zero."""
+
+    def columns(values: np.ndarray, given: tuple[str, ...], known: tuple[str, ...], kind: str) -> np.ndarray:
+        if unknown := [name for name in given if name not in known]:
+            raise InputError(f"the model has no {kind} '{unknown[0]}', only {', '.join(known) or 'none'}")
+        moved = np.zeros((*values.shape[:2], len(known)), np.float32)
+        moved[..., [known.index(name) for name in given]] = values
+        return moved
+
+    buttons = columns(actions.buttons, game.buttons, other.buttons, "button")
+    return Actions(buttons, columns(actions.axes, game.axes, other.axes, "axis"))

@@ -7,12 +7,19 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from multiplayer_wan.settings import Settings
 
 
+class MemoryLevel(Settings):
+    """One grid of the scene memory, laid over every surface of the level and hashed into a table."""
+
+    cell: PositiveFloat  # metres
+    rows: PositiveInt
+
+
 class ModelConfig(Settings):
     # The backbone: Wan2.2-TI2V-5B.
     dim: PositiveInt = 3072
     ffn_dim: PositiveInt = 14336
     heads: PositiveInt = 24
-    layers: PositiveInt = 30
+    layers: NonNegativeInt = 30
     freq_dim: PositiveInt = 256
     text_dim: NonNegativeInt = 4096  # 0: the model takes no text
     patch: PositiveInt = 2
@@ -43,6 +50,7 @@ class ModelConfig(Settings):
 
     # Cameras and the hierarchy.
     camera: Literal["world", "first_view", "none"] = "world"
+    communication: Literal["hierarchy", "global", "all", "none"] = "hierarchy"
     local_hubs: NonNegativeInt = 5
     global_hubs: NonNegativeInt = 6
     hub_clock: Literal["frame", "list"] = "frame"
@@ -50,7 +58,12 @@ class ModelConfig(Settings):
     code_strength: NonNegativeFloat = 1.0
     draws_dead: bool = False  # False: a dead or absent player's view is blank and nobody reads it
 
+    # The world state, drawn into each camera.
+    state_field: bool = False
+    scene_memory: tuple[MemoryLevel, ...] = ()  # needs a level mesh
+
     # Sampling.
+    history_noise: float = Field(default=0.0, ge=0, lt=1)  # mixed into finished chunks, so that errors are not copied
     prediction: Literal["velocity", "clean"] = "velocity"
     shift: PositiveFloat = 5.0
     truncate_timesteps: bool = False
@@ -97,6 +110,10 @@ class ModelConfig(Settings):
         """Rows and columns of tokens in one view."""
         return self.latent_size[0] // self.patch, self.latent_size[1] // self.patch
 
+    @property
+    def needs_poses(self) -> bool:
+        return self.camera != "none" or self.state_field
+
     def video_frames(self, latent_frames: int) -> int:
         return max(0, (latent_frames - 1) * self.time_stride + 1)
 
@@ -117,9 +134,11 @@ class ModelConfig(Settings):
             raise ValueError(f"height and width must be multiples of {side}")
         if len(self.time_bands) + code_angles > self.time_angles or max(self.time_bands, default=0) >= self.time_angles:
             raise ValueError(f"time_bands and code_pool must fit in {self.time_angles} angles at this head width")
+        if self.scene_memory and not self.state_field:
+            raise ValueError("scene_memory needs state_field")
         if self.group_period % self.chunk:
             raise ValueError("group_period must be a multiple of chunk")
-        if max(self.action_layers or (0,)) >= self.layers:
+        if any(layer >= self.layers for layer in self.action_layers or ()):
             raise ValueError(f"action_layers must be below {self.layers}")
         return self
 

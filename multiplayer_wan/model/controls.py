@@ -4,7 +4,7 @@ B is the batch, F latent frames, P players, N group slots and S the action rows 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -25,6 +25,10 @@ class Controls:
     membership: np.ndarray  # bool [B, F, N, P]
     present: np.ndarray  # bool [B, F, P]; nobody reads a player who is not
     codes: np.ndarray  # int [B, F, P]
+    # For the state field, in metres.
+    bodies: np.ndarray | None = None  # float32 [B, F, P, 19]: ray bases, eye, feet, height if drawn, colour
+    surfaces: np.ndarray | None = None  # int [B, F, P, pixels]: each pixel's row of `planes`, or -1
+    planes: np.ndarray | None = None  # the level's, and so alike across the batch
 
     @classmethod
     def of_clip(
@@ -70,13 +74,17 @@ class Controls:
     @classmethod
     def join(cls, parts: Sequence[Self], axis: int) -> Self:
         """Side by side in a batch (axis 0) or one after another (axis 1)."""
-        return cls(*(np.concatenate([getattr(part, field.name) for part in parts], axis) for field in fields(cls)))
+        columns = {name: [getattr(part, name) for part in parts] for name in parts[-1]._by_frame()}
+        return replace(parts[-1], **{name: np.concatenate(arrays, axis) for name, arrays in columns.items()})
+
+    def _by_frame(self) -> dict[str, np.ndarray]:
+        return {name: array for name, array in vars(self).items() if array is not None and name != "planes"}
 
     def __len__(self) -> int:
         return self.frames.shape[1]
 
     def __getitem__(self, frames: slice | np.ndarray) -> Self:
-        return type(self)(*(getattr(self, field.name)[:, frames] for field in fields(self)))
+        return replace(self, **{name: array[:, frames] for name, array in self._by_frame().items()})
 
     def unseen(self, count: int) -> Self:
         """So many frames of the same shape that no frame can see."""

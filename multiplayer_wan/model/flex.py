@@ -35,8 +35,10 @@ class FlexAttention(NamedTuple):
             blocks = blocks[:, None].int()
             return blocks.sum(-1).int(), blocks.argsort(dim=-1, descending=True, stable=True).int()
 
+        by_key = allowed.index_select(2, key_run)  # a row of a tile is then one contiguous read
+
         def may_read(sample: Tensor, _head: Tensor, query: Tensor, key: Tensor) -> Tensor:
-            return allowed[sample, query_run[query], key_run[key]]
+            return by_key[sample, query_run[query], key]
 
         blocks = (*listed(some & lacking), *listed(some & ~lacking))
         return cls(BlockMask.from_kv_blocks(*blocks, BLOCK, may_read, lengths), time_bias)

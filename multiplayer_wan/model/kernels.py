@@ -1,4 +1,4 @@
-"""Triton kernels for the two attentions that read the cache. Neither knows the rule: `tiles.py` hands them its result."""
+"""Triton kernels for the two attentions that read the cache. The rule reaches them as data, from `tiles.py`."""
 
 from typing import NamedTuple
 

@@ -10,11 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from multiplayer_wan.model.attention import GatheredAttention, KeysValues
+from multiplayer_wan.model.attention import KeysValues
 from multiplayer_wan.model.config import ModelConfig
 from multiplayer_wan.model.controls import NO_ROW, Controls
 from multiplayer_wan.model.rotation import frequencies, place_angles, stream_angles, turns
 from multiplayer_wan.model.rule import Layout, may_attend, visible
+from multiplayer_wan.model.state_field import Field, Sight
+from multiplayer_wan.world.sight import picture_points
 
 
 class Attention(Protocol):
@@ -42,6 +44,7 @@ class Plan(NamedTuple):
     camera: Tensor  # [B, P, F, 1, 12]
     axes: Tensor  # [B, P, F, 1, S * axes]
     buttons: ButtonRows
+    field: Field | None = None
 
 
 def plan_pass(
@@ -50,7 +53,7 @@ def plan_pass(
     past: Controls | None,
     device: torch.device,
     dtype: torch.dtype,
-    attention: AttentionPlanner = GatheredAttention.plan,
+    attention: AttentionPlanner,
 ) -> Plan:
     """`past` describes the frames in the cache, slot by slot; None for a pass without a cache."""
     past = controls.unseen(0) if past is None else past
@@ -73,6 +76,20 @@ def plan_pass(
         axes=by_player(controls.axes),
         buttons=_button_rows(config, frames, both, device, dtype),
     )
+
+
+def plan_sight(config: ModelConfig, controls: Controls, device: torch.device) -> Sight:
+    assert controls.bodies is not None
+    # What a player is doing is the last action row before the frame, whatever the model's look-ahead.
+    doing = controls.buttons[:, :, :, -1 - config.action_lookahead]
+    bodies = torch.from_numpy(np.concatenate([controls.bodies, doing], -1)).to(device)
+    bases, eye, feet, height, looks = bodies.split([9, 3, 3, 1, 3 + config.buttons], -1)
+    surface = planes = None
+    if controls.surfaces is not None:
+        planes = torch.from_numpy(controls.planes).to(device)
+        surface = torch.from_numpy(np.ascontiguousarray(controls.surfaces)).to(device).long() % len(planes)
+    points = torch.from_numpy(picture_points(config.latent_size)).to(device)
+    return Sight(points, bases.unflatten(-1, (3, 3)), eye, feet, height[..., 0], looks, surface, planes)
 
 
 def _hub_tokens(config: ModelConfig, layout: Layout) -> tuple[np.ndarray, np.ndarray]:

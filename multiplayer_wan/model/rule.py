@@ -70,10 +70,11 @@ def _reads(config: ModelConfig, query: Controls, key: Controls) -> np.ndarray:
     same_chunk = (f[:, None] // config.chunk == g // config.chunk)[:, :, None, None]
     same_frame = (f[:, None] == g)[:, :, None, None]
 
-    member = (query.membership & query.present[:, :, None])[:, :, None]  # of a slot, at the query's frame
+    grouped = config.communication == "hierarchy"
+    member = (grouped & query.membership & query.present[:, :, None])[:, :, None]  # of a slot, at the query's frame
     active = member.any(-1, keepdims=True)
     ungrouped = ~member.any(-2)[..., None]
-    key_member = (key.membership & key.present[:, :, None])[:, None]
+    key_member = (grouped & key.membership & key.present[:, :, None])[:, None]
     key_active = key_member.any(-1)[..., None, :]
     key_present = key.present[:, None, :, None]
     key_ungrouped = key_present & ~key_member.any(-2, keepdims=True)
@@ -91,5 +92,8 @@ def _reads(config: ModelConfig, query: Controls, key: Controls) -> np.ndarray:
     reads[..., world, player] = key_ungrouped
     reads[..., world, local] = key_active
     reads[..., world, world] = True
+    if config.communication in ("all", "none"):
+        reads[:] = np.eye(streams, dtype=bool)
+        reads[..., player, player] |= key_present & (config.communication == "all")
     reads &= visible(config, f, g)[:, :, None, None]
     return reads.transpose(0, 3, 1, 4, 2).reshape(batch, streams * len(f), streams * len(g))

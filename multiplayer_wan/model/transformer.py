@@ -11,11 +11,13 @@ from diffsynth.models.wan_video_dit import WanModel, modulate, sinusoidal_embedd
 from einops import rearrange
 from torch import Tensor, nn
 
+from multiplayer_wan.model.attention import GatheredAttention
 from multiplayer_wan.model.block import EPS, Block, BlockRunner, Context, History, Modulation
 from multiplayer_wan.model.config import ModelConfig
 from multiplayer_wan.model.controls import Controls
-from multiplayer_wan.model.plan import Plan, plan_pass
+from multiplayer_wan.model.plan import AttentionPlanner, Plan, plan_pass, plan_sight
 from multiplayer_wan.model.rotation import rotate
+from multiplayer_wan.model.state_field import StateField
 
 TEXT_MULTIPLE = 64  # captions of similar length share a compiled graph
 
@@ -59,6 +61,8 @@ class Transformer(WanModel):
         self.global_hub_embed = nn.Parameter(torch.zeros(config.global_hubs, config.dim))
         if config.buttons:
             self.keyboard_embedding = nn.Linear(config.buttons, config.dim)
+        if config.state_field:
+            self.state_field = StateField(config)
         if not config.text_dim:
             del self.text_embedding
 
@@ -85,9 +89,10 @@ class Transformer(WanModel):
         """The prediction, shaped like `latents`. Each block's new keys and values are passed to `keep`."""
         x, time = self.run_blocks(latents, timesteps, plan, contexts, keep, run_block)
         shift, scale = (self.head.modulation + time.unsqueeze(-2)).unbind(-2)
-        x = self.head.head(modulate(self.head.norm(x), shift, scale))
+        x = modulate(self.head.norm(x), shift, scale)
         rows, patch = self.config.grid[0], self.config.patch
-        return rearrange(x, "b p f (r s) (i j c) -> b p c f (r i) (s j)", r=rows, i=patch, j=patch)
+        out = rearrange(self.head.head(x), "b p f (r s) (i j c) -> b p c f (r i) (s j)", r=rows, i=patch, j=patch)
+        return out + self.state_field.detail(x, plan.field.pixels) if plan.field else out
 
     def run_blocks(
         self,
@@ -102,6 +107,8 @@ class Transformer(WanModel):
         patch = self.config.patch
         x = rearrange(latents.to(self.dtype), "b p c f (r i) (s j) -> b p f (r s) (c i j)", i=patch, j=patch)
         x = nn.functional.linear(x, self.patch_embedding.weight.flatten(1), self.patch_embedding.bias)
+        if plan.field:
+            x = x + plan.field.tokens
         hubs = torch.cat([self.local_hub_embed, self.global_hub_embed]).to(x.dtype)[plan.hub_seed].repeat(len(x), 1, 1)
 
         waves = sinusoidal_embedding_1d(self.freq_dim, timesteps.flatten()).to(self.dtype)
@@ -117,8 +124,17 @@ class Transformer(WanModel):
 
     def predict(self, latents: Tensor, timesteps: Tensor, controls: Controls, text: Tensor | None = None) -> Tensor:
         """One pass over whole clips, with no cache. `text` is [B, P, tokens, text width]."""
-        plan = plan_pass(self.config, controls, None, self.device, self.dtype)
+        plan = self.plan(controls)
         return self(latents, timesteps, plan, self.contexts(plan, text))
+
+    def plan(
+        self, controls: Controls, past: Controls | None = None, attention: AttentionPlanner = GatheredAttention.plan
+    ) -> Plan:
+        """All that a pass needs which does not depend on the noise, the drawn state included."""
+        plan = plan_pass(self.config, controls, past, self.device, self.dtype, attention)
+        if not self.config.state_field:
+            return plan
+        return plan._replace(field=self.state_field(plan_sight(self.config, controls, self.device)))
 
     def contexts(self, plan: Plan, text: Tensor | None, histories: Sequence[History] | None = None) -> list[Context]:
         """For passes in which each block works out its own text and button keys."""
@@ -129,8 +145,8 @@ class Transformer(WanModel):
         """Tokens [B * P, tokens, D] and their attention bias."""
         if embeddings is None:
             return None, None
-        text = Text.fold(embeddings)
-        return self.text_embedding(text.rows.to(self.device, self.dtype)), text.bias.to(self.device)
+        text = Text.fold(embeddings.to(self.device))
+        return self.text_embedding(text.rows.to(self.dtype)), text.bias
 
     def embed_buttons(self, plan: Plan) -> Tensor | None:
         """Tokens [B * P * C, R, D]."""

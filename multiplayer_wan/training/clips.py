@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from multiplayer_wan.footage.segments import Segment, read_latents, segment_path
+from multiplayer_wan.footage.segments import Segment, read_part, segment_path
 from multiplayer_wan.model.conditioning import Conditioner, shown
 from multiplayer_wan.model.controls import Controls
 from multiplayer_wan.model.text import TEXT_LENGTH
@@ -80,12 +80,18 @@ class Clips:
 
         codes = random.permutation(max(config.code_pool, recipe.players))[: recipe.players] % config.code_pool
         actions = segment.actions.of_players(players)[start : start + len(states) - 1]
-        controls, _ = Conditioner(config, setup.game, setup.index.game, lead_in, codes).advance(actions, states)
+        colours = segment.colours and [segment.colours[player] for player in players]
+        latents, surfaces = (
+            read_part(path, name, players, slice(start, start + frames)) for name in ("latents", "surfaces")
+        )
+        assert latents is not None
+        conditioner = Conditioner(config, setup.game, setup.index.game, lead_in, codes, colours)
+        controls, _ = conditioner.advance(actions, states, setup.level, None if surfaces is None else surfaces.numpy())
         given = segment.membership
         if given is not None and given.shape[1:] == controls.membership.shape[2:] and len(set(players)) == len(players):
             controls = replace(controls, membership=given[None, :frames][..., players])
 
-        latents, text = read_latents(path, players, slice(start, start + frames))
+        text = read_part(path, "text", players)
         if config.text_dim:
             dropped = not self._held_out and random.random() < recipe.text_dropout
             captions = ["" if dropped else segment.captions[player] for player in players]

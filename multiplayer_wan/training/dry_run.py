@@ -56,9 +56,10 @@ def describe(setup: Setup, processes: int) -> str:
     recipe, config, episodes = setup.recipe, setup.config, setup.index.episodes
     size, minutes = estimate(setup, processes), sum(map(sum, episodes.values())) / setup.game.fps / 60
     stages = (
-        f"from step {stage.from_step}: {config.video_frames(stage.frames)} frames, window {stage.window or config.window}"
+        f"{config.video_frames(stage.frames)} frames, window {stage.window or config.window} at step {stage.from_step}"
         for stage in recipe.curriculum
     )
+    state, activations = size.state_bytes / GIB, size.activation_bytes / GIB
     return "\n".join(
         [
             f"Footage: {len(episodes)} episodes of {setup.game.name}, {minutes:.1f} minutes",
@@ -66,7 +67,7 @@ def describe(setup: Setup, processes: int) -> str:
             f"Model: from {recipe.start or 'random weights'}, {size.parameters:,} parameters, {size.trained:,} trained",
             f"Clips: {recipe.players} players at {config.width}x{config.height}; {'; '.join(stages)}",
             f"Steps: {saved_step(recipe)} of {recipe.steps} done, {recipe.batch} clips each",
-            f"Memory, estimated, for each of {processes} devices: {(size.state_bytes + size.activation_bytes) / GIB:.1f} GiB "
-            f"({size.state_bytes / GIB:.1f} weights and optimiser, {size.activation_bytes / GIB:.1f} activations)",
+            f"Memory, estimated, for each of {processes} devices: {state + activations:.1f} GiB "
+            f"({state:.1f} weights and optimiser, {activations:.1f} activations)",
         ]
     )

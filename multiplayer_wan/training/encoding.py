@@ -12,6 +12,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 from tqdm import tqdm
 
+from multiplayer_wan.checkpoint.folder import LEVEL
 from multiplayer_wan.checkpoint.wan import WanParts
 from multiplayer_wan.checkpoint.writing import write_tensors
 from multiplayer_wan.errors import InputError
@@ -21,6 +22,7 @@ from multiplayer_wan.footage.layout import episode_name, visible
 from multiplayer_wan.footage.segments import Segment, SegmentIndex, segment_path
 from multiplayer_wan.model.device import fastest_dtype
 from multiplayer_wan.training.setup import Setup
+from multiplayer_wan.world.sight import surfaces_seen
 
 TEXT_FOLDER = ".text"
 
@@ -46,6 +48,8 @@ def encode(setup: Setup, processes: Accelerator) -> int:
         processes.wait_for_everyone()
         if processes.is_main_process and SegmentIndex.read(folder) != setup.index:
             setup.index.write(folder)
+        if processes.is_main_process and setup.level:
+            setup.level.save(folder / LEVEL)
     if setup.config.text_dim:
         _encode_captions(setup, processes)
     processes.wait_for_everyone()
@@ -75,6 +79,7 @@ def _encode_segments(setup: Setup, processes: Accelerator) -> int:
     work = [(name, number) for name, lengths in index.episodes.items() for number in range(len(lengths))]
     share = np.array_split(np.arange(len(work)), processes.num_processes)[processes.process_index]
 
+    mesh = _digest(setup.level.triangles.tobytes()) if setup.level and config.scene_memory else None
     episode, count = None, 0
     for item in tqdm(share, "encoding", unit="segment", leave=False, disable=not processes.is_main_process or None):
         name, number = work[item]
@@ -82,7 +87,7 @@ def _encode_segments(setup: Setup, processes: Accelerator) -> int:
             episode = Episode.open(folders[name])
             files = [path.stat() for recording in episode.recordings for path in (recording.video, recording.log)]
             versions = [(file.st_size, file.st_mtime_ns) for file in files]
-            stamp = _digest(episode.recordings, versions, index.game, index.encoding, setup.base, lead_in)
+            stamp = _digest(episode.recordings, versions, index.game, index.encoding, setup.base, lead_in, mesh)
         path = segment_path(cache_folder(setup), name, number)
         if _stamp_of(path) == stamp:
             continue
@@ -92,7 +97,12 @@ def _encode_segments(setup: Setup, processes: Accelerator) -> int:
             latents = torch.from_numpy(frames).permute(0, 1, 4, 2, 3)
         else:
             latents = codec().encode(frames).transpose(1, 2).to("cpu", torch.bfloat16)
-        _segment(episode, start, span, lead_in, stamp).write(path, latents)
+        segment, surfaces = _segment(episode, start, span, lead_in, stamp), None
+        if setup.level and config.scene_memory:
+            poses = segment.states[segment.lead_in :: config.time_stride]
+            surfaces = torch.from_numpy(surfaces_seen(setup.level, poses, index.game.camera, config.latent_size))
+            surfaces = surfaces.short() if len(setup.level.triangles) < 2**15 else surfaces
+        segment.write(path, latents, surfaces=surfaces)
         count += 1
     return count
 
@@ -111,7 +121,9 @@ def _segment(episode: Episode, start: int, span: int, lead_in: int, stamp: str) 
     states = episode.states[logged]
     filmed = frames < np.minimum(episode.video_frames, len(episode))[:, None]
     states = replace(states, present=states.present & filmed, alive=states.alive & filmed)
-    return Segment(episode.actions[logged[-span:]], states, (episode.game.caption,) * episode.players, stamp)
+    return Segment(
+        episode.actions[logged[-span:]], states, (episode.game.caption,) * episode.players, stamp, episode.colours
+    )
 
 
 def _encode_captions(setup: Setup, processes: Accelerator) -> None:

@@ -1,5 +1,6 @@
 """The weights that learn, with their optimisers and their moving average: all that a run must save to go on exactly."""
 
+import re
 from collections.abc import Mapping
 
 import torch
@@ -8,6 +9,8 @@ from torch.distributed.tensor import DTensor, distribute_tensor
 
 from multiplayer_wan.model.transformer import Transformer
 from multiplayer_wan.training.recipe import Recipe
+
+TABLE_RATE = 0.02
 
 
 def whole(tensor: Tensor) -> Tensor:
@@ -31,10 +34,14 @@ class Learner:
             for name, weight in self.weights.items()
             if recipe.muon_rate and name.startswith("blocks.") and weight.ndim == 2 and ".cam_" not in name
         }
-        others = {name: weight for name, weight in self.weights.items() if name not in matrices}
+        tables = {name: weight for name, weight in self.weights.items() if re.search(r"field\.(memory|cards)", name)}
+        others = {name: weight for name, weight in self.weights.items() if name not in matrices | tables}
         adam = torch.optim.AdamW(others.items(), recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True)
         self._optimizers: list[tuple[torch.optim.Optimizer, float]] = [(adam, recipe.learning_rate)]
-        if recipe.muon_rate:
+        if tables:  # a row is seldom seen and its gradient is tiny, so it needs a larger rate and a smaller epsilon
+            lookup = torch.optim.AdamW(tables.items(), TABLE_RATE, (0.9, 0.99), eps=1e-12, weight_decay=0, fused=True)
+            self._optimizers.append((lookup, TABLE_RATE))
+        if matrices:
             muon = torch.optim.Muon(matrices.items(), recipe.muon_rate, recipe.weight_decay)
             self._optimizers.append((muon, recipe.muon_rate))
 

@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader
 from tqdm import tqdm
 
 from multiplayer_wan.checkpoint.checkpoint import Checkpoint
-from multiplayer_wan.checkpoint.folder import Manifest
+from multiplayer_wan.checkpoint.folder import LEVEL, Manifest
 from multiplayer_wan.checkpoint.writing import write_checkpoint
 from multiplayer_wan.errors import InputError, MpwanError
 from multiplayer_wan.training import run_folder
@@ -204,6 +204,8 @@ class Trainer:
             config = setup.config_at(self.outcome.step - 1)
             manifest = Manifest(model=config, game=setup.game, base=setup.base, start=self._start if is_lora else None)
             write_checkpoint(self.recipe.out / run_folder.MODEL, manifest, tensors, self._lora_settings)
+            if setup.level:
+                setup.level.save(self.recipe.out / run_folder.MODEL / LEVEL)
 
     def _sample(self) -> None:
         """From the saved model, so that the video shows what a user would get."""

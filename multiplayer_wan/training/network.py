@@ -15,17 +15,18 @@ from multiplayer_wan.checkpoint.folder import Start, fingerprint
 from multiplayer_wan.checkpoint.hub import lasting_name
 from multiplayer_wan.checkpoint.reading import read_model
 from multiplayer_wan.model.attention import GatheredAttention
-from multiplayer_wan.model.block import Block, History, compiled_forward
+from multiplayer_wan.model.block import Block, History
+from multiplayer_wan.model.compiling import compiled
 from multiplayer_wan.model.controls import Controls
 from multiplayer_wan.model.device import can_compile, fastest_dtype
 from multiplayer_wan.model.flex import FlexAttention
-from multiplayer_wan.model.plan import plan_pass
 from multiplayer_wan.model.ring import Ring
+from multiplayer_wan.model.state_field import StateField
 from multiplayer_wan.model.transformer import Transformer
 from multiplayer_wan.training.recipe import Recipe
 from multiplayer_wan.training.setup import Setup
 
-_SMALL_PARTS = r"\.cam_[qk]\.|hub_embed|keyboard_embedding"
+_SMALL_PARTS = r"\.cam_[qk]\.|hub_embed|keyboard_embedding|state_field"
 _TRAINED = {"all": "", "attention": rf"_attn\.|action_mlp|{_SMALL_PARTS}", "lora": rf"\.lora_|{_SMALL_PARTS}"}
 _LORA_BACKBONE = r"(self|cross)_attn\.[qkvo]|ffn\.[02]"
 _LORA_ACTIONS = r"action_(temporal|cross)_attn\.[qkvo]|action_mlp\.[13]"
@@ -41,7 +42,9 @@ def starting_transformer(setup: Setup) -> tuple[Transformer, set[str], Start | N
     if not setup.recipe.start:
         transformer = Transformer(setup.config)
         for name, weight in transformer.named_parameters():
-            if re.search(r"(\.o|ffn\.2|head\.head)\.(weight|bias)", name):  # every block starts as the identity
+            if re.search(
+                r"(\.o|ffn\.2|head\.head|to_pixels)\.(weight|bias)", name
+            ):  # every block starts as the identity
                 nn.init.zeros_(weight)
             elif "hub_embed" in name:
                 nn.init.normal_(weight)
@@ -89,7 +92,12 @@ class Network(nn.Module):
             if block.has_camera:
                 block.camera_dropout.p = recipe.camera_dropout
             if compile:
-                block.forward = partial(compiled_forward(device.type), block)
+                block.forward = partial(compiled(Block.forward, fullgraph=device.type == "cuda"), block)
+        if compile and transformer.config.state_field:
+            field = transformer.state_field
+            field.forward, field.detail = (
+                partial(compiled(step), field) for step in (StateField.forward, StateField.detail)
+            )  # type: ignore[method-assign]
         for part in (*transformer.blocks, self):  # block by block, so that no process ever holds all of a sharded model
             self._place(part, shard)
 
@@ -105,8 +113,7 @@ class Network(nn.Module):
         transformer = self.transformer
         saving = torch.autograd.graph.save_on_cpu(pin_memory=True) if self._offload else nullcontext()
         with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32), saving:
-            past = ring.controls if ring else None
-            plan = plan_pass(transformer.config, controls, past, self.device, self.dtype, self._attention)
+            plan = transformer.plan(controls, ring.controls if ring else None, self._attention)
             contexts = transformer.contexts(plan, text, ring.histories if ring else None)
             return transformer(latents, timesteps, plan, contexts, keep, self._run_block)
 

@@ -80,7 +80,8 @@ class FlowMatching:
         noised = torch.rand(chunks, generator=generator) >= self._recipe.clean_chunks
         noised[-1] = True  # nothing would read it
         sigma = self._sigmas[level] * noised.repeat_interleave(config.chunk)
-        sigma[0] = 0  # the first frame is always given
+        if torch.rand((), generator=generator) < self._recipe.given_first:
+            sigma[0] = 0
         return sigma, self._weights[level][sigma > 0].mean() if self._recipe.weighted_loss else torch.tensor(1.0)
 
 

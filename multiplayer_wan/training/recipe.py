@@ -94,6 +94,7 @@ class Recipe(Run):
     text_dropout: Share = 0.1
     camera_dropout: Share = 0.0
     clean_chunks: Share = 0.0  # the share of chunks left clean, as history is in generation
+    given_first: float = Field(default=1.0, ge=0, le=1)  # the share of clips whose first frame is given
     weighted_loss: bool = True  # Wan's weights, which favour middling noise
 
     batch: PositiveInt = 1  # clips in a step, over all processes

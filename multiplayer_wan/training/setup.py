@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from typing import Self
 
 from multiplayer_wan.checkpoint.adapt import config_for, game_after, inherited_settings
+from multiplayer_wan.checkpoint.folder import LEVEL, read_level
+from multiplayer_wan.checkpoint.hub import locate
 from multiplayer_wan.checkpoint.reading import read_description
 from multiplayer_wan.checkpoint.wan import WAN
 from multiplayer_wan.errors import InputError
@@ -14,6 +16,7 @@ from multiplayer_wan.footage.segments import Encoding, Segment, SegmentIndex, se
 from multiplayer_wan.model.config import ModelConfig
 from multiplayer_wan.training.recipe import Recipe
 from multiplayer_wan.world.game import Game
+from multiplayer_wan.world.level import Level
 
 PIXEL_SEGMENT = 256  # frames; clips may start anywhere in one
 
@@ -27,6 +30,7 @@ class Setup:
     index: SegmentIndex  # what the footage is, or will be once encoded
     is_encoded: bool
     held_out: tuple[str, ...]
+    level: Level | None
 
     @classmethod
     def check(cls, recipe: Recipe) -> Self:
@@ -36,12 +40,19 @@ class Setup:
         encoded = SegmentIndex.read(recipe.data)
         index, has_poses = _encoded(recipe, encoded) if encoded else _episodes(recipe, settings)
         if not has_poses:
-            settings["camera"] = "none"
+            settings |= {"camera": "none", "state_field": False, "scene_memory": ()}
+        level = read_level(recipe.data) if encoded else Episode.open(find_episodes(recipe.data)[0]).level
+        if level is None and recipe.start and start and start.model.scene_memory and start.game.name == index.game.name:
+            level = read_level(locate(recipe.start, [LEVEL]))
+        if level is None:
+            settings["scene_memory"] = ()
         game = game_after(start.game, index.game) if start else index.game
         config = config_for(game, settings)
         _check_lengths(recipe, config, index.encoding)
         base = (start and start.base) or (WAN if config.codec == "wan" or config.text_dim else None)
-        return cls(recipe, config, game, base, index, encoded is not None, _held_out(recipe, list(index.episodes)))
+        return cls(
+            recipe, config, game, base, index, encoded is not None, _held_out(recipe, list(index.episodes)), level
+        )
 
     def config_at(self, step: int) -> ModelConfig:
         return self.config.replace(window=self.recipe.stage_at(step).window or self.config.window)

@@ -6,6 +6,8 @@ from typing import Self
 
 import numpy as np
 
+from multiplayer_wan.world.game import Game
+
 
 @dataclass(frozen=True, eq=False)
 class _Timeline:
@@ -42,6 +44,11 @@ class Actions(_Timeline):
 
     buttons: np.ndarray  # float32 [P, n, buttons], 0 or 1
     axes: np.ndarray  # float32 [P, n, axes], in the game's own units: degrees for turning
+
+    @classmethod
+    def idle(cls, game: Game, players: int, rows: int) -> Self:
+        """Nobody presses anything."""
+        return cls(*(np.zeros((players, rows, len(names)), np.float32) for names in (game.buttons, game.axes)))
 
 
 @dataclass(frozen=True, eq=False)

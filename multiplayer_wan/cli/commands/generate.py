@@ -12,6 +12,10 @@ app = typer.Typer()
 Out = Annotated[Path, typer.Option(help="The folder for player=00.mp4, ... and grid.mp4.")]
 Frames = Annotated[int | None, typer.Option(min=1, help="Video frames to make, the given ones included.")]
 Steps = Annotated[int | None, typer.Option(min=1, max=1000, help="Denoising steps; by default the model's own.")]
+Poses = Annotated[
+    Literal["recorded", "predicted"] | None,
+    typer.Option(help="The scene's own, or the simulator's from actions alone; by default the scene's if it has any."),
+]
 Seed = Annotated[int, typer.Option(min=0, help="Of the noise.")]
 
 
@@ -22,6 +26,7 @@ def demo(
     frames: Frames = None,
     steps: Steps = None,
     seed: Seed = 0,
+    poses: Poses = None,
 ) -> None:
     """Generate a deathmatch with the small model that comes with the package.
 
@@ -32,7 +37,7 @@ def demo(
 
     model = SHIPPED / "checkpoints" / SMALL_MODEL
     scene = model / SCENE / ("4-players" if players <= 4 else "16-players")
-    generate(str(model), scene, out, frames, steps, seed, players=players)
+    generate(str(model), scene, out, frames, steps, seed, poses=poses, players=players)
 
 
 @app.command()
@@ -44,7 +49,8 @@ def generate(
     steps: Steps = None,
     seed: Seed = 0,
     guidance: Annotated[float | None, typer.Option(help="Against the negative prompt; 1 turns it off.")] = None,
-    poses: Annotated[Literal["recorded"], typer.Option(help="Where the cameras come from.")] = "recorded",
+    poses: Poses = None,
+    simulator: Annotated[str | None, typer.Option(help="Another checkpoint to take the simulator from.")] = None,
     start: Annotated[int, typer.Option(min=0, help="The episode's frame to start at.")] = 0,
     given: Annotated[int, typer.Option(min=1, help="Frames of the episode to continue from.")] = 1,
     players: Annotated[int | None, typer.Option(min=1, help="Only the first so many players.")] = None,
@@ -66,8 +72,8 @@ def generate(
         raise InputError(f"{scene}: has no case {case}, only {', '.join(scenes)}")
     scenes = {case: scenes[case]} if case else scenes
     out.mkdir(parents=True, exist_ok=True)
-    model = WorldModel.from_pretrained(checkpoint, device=device)
+    model = WorldModel.from_pretrained(checkpoint, device=device, simulator=simulator)
     for name, one in scenes.items():
         folder = out / name if len(scenes) > 1 else out
-        paths = model.generate(one, folder, steps=steps, seed=seed, guidance=guidance, compile=compile)
+        paths = model.generate(one, folder, poses=poses, steps=steps, seed=seed, guidance=guidance, compile=compile)
         typer.echo(f"{paths[-1]}: {len(paths) - 1} players, {len(one.states)} frames")

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from multiplayer_wan.cli.commands.evaluate import train_judges
+
 app = typer.Typer()
 
 RecipeName = Annotated[str, typer.Argument(metavar="RECIPE", help="A YAML file, or a shipped recipe's name.")]
@@ -28,6 +30,8 @@ def train(
     values, path = read_recipe(recipe, [*(changes or ()), *([] if seed is None else [f"seed={seed}"])])
     if values.get("kind") == "simulator":
         return _train_simulator(values, path, dry_run)
+    if values.get("kind") == "judges":
+        return train_judges(values, path, dry_run)
     settings = Recipe.parse(values, path)
     if dry_run:
         from multiplayer_wan.training.dry_run import describe

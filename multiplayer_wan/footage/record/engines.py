@@ -20,7 +20,7 @@ from PIL import Image
 from vizdoom import Button, GameVariable
 
 from multiplayer_wan.footage.record.level import Sector
-from multiplayer_wan.footage.record.match import BUTTONS, COLOURS, TICS_PER_FRAME, Control, Match, OutOfStep, Status
+from multiplayer_wan.footage.record.match import BUTTONS, TICS_PER_FRAME, Control, Match, OutOfStep, Status
 from multiplayer_wan.footage.record.processes import EngineProcesses
 
 HOST_FLAGS = (
@@ -59,7 +59,7 @@ class Engines:
         threads = ThreadPoolExecutor(match.players)  # never joined: after a failure, some threads wait for ever
         self._connect(threads, processes)
         self._put_joiners_ahead(threads, head_start_seconds)
-        for game, colour in zip(self._games, COLOURS, strict=False):
+        for game, colour in zip(self._games, match.colours, strict=True):
             game.send_game_command("colorset -1")
             game.send_game_command(f'color "{colour[1:3]} {colour[3:5]} {colour[5:]}"')
         self._settle()

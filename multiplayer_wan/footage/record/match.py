@@ -46,6 +46,12 @@ class Match(Settings):
         return f"seed{self.seed}-{self.number:04d}-{self.players}players-{self.seconds:g}s-{self.width}x{self.height}"
 
     @property
+    def colours(self) -> tuple[str, ...]:
+        """Drawn anew for each match, so that a model trained on few players has met every colour."""
+        order = np.random.default_rng([self.seed, self.number]).permutation(len(COLOURS))
+        return tuple(COLOURS[index] for index in order[: self.players])
+
+    @property
     def game(self) -> Game:
         level = f"{Path(self.wad).stem}-{self.map}".lower()
         return Game(

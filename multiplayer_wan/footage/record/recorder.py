@@ -14,7 +14,7 @@ from tqdm import tqdm
 from multiplayer_wan.errors import InputError, MpwanError
 from multiplayer_wan.footage.atomic import staged
 from multiplayer_wan.footage.episode_writer import EpisodeWriter, refuse_other_game, write_episode
-from multiplayer_wan.footage.record.match import BUTTONS, COLOURS, FPS, Control, Frame, Match, Status
+from multiplayer_wan.footage.record.match import BUTTONS, FPS, Control, Frame, Match, Status
 from multiplayer_wan.footage.record.network import isolation_command
 from multiplayer_wan.footage.record.supervisor import running_match
 from multiplayer_wan.footage.video import VideoWriter
@@ -51,15 +51,16 @@ def record(
                 running_match(match, isolation, patience) as (triangles, frames),
                 write_episode(out, match.name, match.game) as episode,
             ):
-                _write_players(episode, match.players, frames, progress.update)
+                _write_players(episode, match.colours, frames, progress.update)
                 _write_level(out / str(match.game.level), triangles)
                 shutil.copyfile(LICENCE, out / LICENCE.name)
     return [out / match.name for match in matches]
 
 
 def _write_players(
-    episode: EpisodeWriter, players: int, frames: Iterator[Frame], advance: Callable[[], object]
+    episode: EpisodeWriter, colours: tuple[str, ...], frames: Iterator[Frame], advance: Callable[[], object]
 ) -> None:
+    players = len(colours)
     rows: list[list[tuple[Status, Control]]] = [[] for _ in range(players)]
     with ExitStack() as stack:
         videos = [stack.enter_context(VideoWriter(episode.video_path(player), FPS)) for player in range(players)]
@@ -72,7 +73,7 @@ def _write_players(
         ticks = pd.DataFrame(
             {"t": index / FPS}
             | {name: name in control.buttons for name in BUTTONS}
-            | {"delta_yaw": control.delta_yaw, "delta_pitch": control.delta_pitch, "colour": COLOURS[player]}
+            | {"delta_yaw": control.delta_yaw, "delta_pitch": control.delta_pitch, "colour": colours[player]}
             | status._asdict()
             for index, (status, control) in enumerate(log)
         )

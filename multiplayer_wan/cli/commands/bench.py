@@ -1,0 +1,122 @@
+"""`mpwan bench`."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+app = typer.Typer()
+bench = typer.Typer(help="Measure speed and memory.\n\nExample: mpwan bench pass --layers 1", no_args_is_help=True)
+app.add_typer(bench, name="bench")
+
+Players = Annotated[int, typer.Option(min=1, max=32, help="How many play.")]
+Layers = Annotated[int, typer.Option(min=1, max=30, help="The published model has 30.")]
+Dense = Annotated[bool, typer.Option(help="Also time DiffSynth's stock block with all-to-all attention.")]
+Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N; by default a GPU if there is one.")]
+Seed = Annotated[int, typer.Option(min=0, help="Of the random inputs.")]
+Json = Annotated[Path | None, typer.Option("--json", help="Also write the figures to this file.")]
+
+
+def _report(figures: Mapping[str, Any], json_file: Path | None) -> None:
+    for name, value in figures.items():
+        typer.echo(f"{name}: {round(value, 3) if isinstance(value, float) else value}")
+    if json_file:
+        json_file.parent.mkdir(parents=True, exist_ok=True)
+        json_file.write_text(json.dumps(figures, indent=2) + "\n")
+
+
+@bench.command("pass")
+def pass_(
+    players: Players = 4,
+    layers: Layers = 30,
+    dense: Dense = True,
+    device: Device = None,
+    seed: Seed = 0,
+    json_file: Json = None,
+) -> None:
+    """One cached full-width pass of one guidance branch, with a full window.
+
+    Example: mpwan bench pass --players 10 --layers 1 --json pass.json
+    """
+    from multiplayer_wan.evaluation.bench_pass import bench_pass
+    from multiplayer_wan.model.device import choose_device
+
+    _report(bench_pass(players, layers, choose_device(device), dense=dense, seed=seed), json_file)
+
+
+@bench.command()
+def generate(
+    players: Players = 4,
+    frames: Annotated[int, typer.Option(min=1, help="Video frames.")] = 165,
+    steps: Annotated[int, typer.Option(min=1, max=1000, help="Denoising steps.")] = 50,
+    device: Device = None,
+    seed: Seed = 0,
+    json_file: Json = None,
+) -> None:
+    """A whole clip at full size, with guidance and decoding. It needs a large GPU.
+
+    Example: mpwan bench generate --players 4
+    """
+    from multiplayer_wan.evaluation.bench_generate import bench_generate
+    from multiplayer_wan.model.device import choose_device
+
+    _report(bench_generate(players, frames, steps, choose_device(device), seed), json_file)
+
+
+@bench.command()
+def train(
+    players: Players = 4,
+    layers: Layers = 1,
+    frames: Annotated[int | None, typer.Option(min=3, help="Latent frames; by default 12, or the recipe's.")] = None,
+    recipe: Annotated[str | None, typer.Option(help="Train what this recipe trains, instead of everything.")] = None,
+    dense: Dense = True,
+    device: Device = None,
+    seed: Seed = 0,
+    json_file: Json = None,
+) -> None:
+    """Full-width training steps: forward, backward and update.
+
+    Example: mpwan bench train --players 10 --frames 12
+    """
+    from multiplayer_wan.evaluation.bench_train import bench_train
+    from multiplayer_wan.model.device import choose_device
+
+    if frames and frames % 3:
+        raise typer.BadParameter("must be a multiple of the chunk, 3", param_hint="--frames")
+    options: dict[str, Any] = {"recipe_name": recipe, "dense": dense, "seed": seed}
+    _report(bench_train(players, layers, frames, choose_device(device), **options), json_file)
+
+
+@bench.command()
+def groups(players: Players = 20, seed: Seed = 0, json_file: Json = None) -> None:
+    """A grouping decision for a crowd.
+
+    Example: mpwan bench groups --players 20
+    """
+    from multiplayer_wan.evaluation.bench_groups import bench_groups
+
+    _report(bench_groups(players, seed=seed), json_file)
+
+
+@bench.command()
+def record(players: Players = 4, seed: Seed = 0, json_file: Json = None) -> None:
+    """Recording a minute of deathmatch.
+
+    Example: mpwan bench record --players 4
+    """
+    from multiplayer_wan.evaluation.bench_record import bench_record
+
+    _report(bench_record(players, seed=seed), json_file)
+
+
+@bench.command("import")
+def import_(json_file: Json = None) -> None:
+    """Importing recordings, beside ffmpeg alone.
+
+    Example: mpwan bench import
+    """
+    from multiplayer_wan.evaluation.bench_import import bench_import
+
+    _report(bench_import(), json_file)
