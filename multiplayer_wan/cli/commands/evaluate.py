@@ -1,0 +1,108 @@
+"""`mpwan evaluate` and `mpwan label`."""
+
+import json
+import os
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from multiplayer_wan.errors import InputError
+
+app = typer.Typer()
+
+Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N; by default a GPU if there is one.")]
+
+
+@app.command()
+def evaluate(
+    checkpoint: Annotated[str, typer.Argument(help="A folder, a Hub id or arena-small.")],
+    dataset: Annotated[Path, typer.Argument(help="Footage that the model was not trained on.")],
+    json_file: Annotated[Path | None, typer.Option("--json", help="Write every figure to this file.")] = None,
+    html_file: Annotated[Path | None, typer.Option("--html", help="Write a report with views and curves.")] = None,
+    rollouts: Annotated[int, typer.Option(min=1, help="How many, if the dataset has room for them.")] = 8,
+    seconds: Annotated[float, typer.Option(help="The length of each.")] = 10.0,
+    poses: Annotated[
+        Literal["both", "recorded", "predicted"], typer.Option(help="From the logs, or from the simulator.")
+    ] = "both",
+    steps: Annotated[int | None, typer.Option(min=1, help="Denoising steps; by default the model's own.")] = None,
+    judges: Annotated[
+        str | None, typer.Option(metavar="FOLDER", help="Use this checkpoint's detector and probe.")
+    ] = None,
+    frechet: Annotated[bool, typer.Option(help="The Fréchet distance, which downloads and runs DINOv2.")] = True,
+    samples: Annotated[int, typer.Option(min=2, help="Frames on each side of a Fréchet distance.")] = 320,
+    endurance: Annotated[
+        int, typer.Option(min=0, metavar="MINUTES", help="Also make one rollout this long from actions alone.")
+    ] = 0,
+    seed: Annotated[int, typer.Option(min=0, help="Of the noise and of the sampled frames.")] = 0,
+    device: Device = None,
+) -> None:
+    """Measure a model's picture, opponents, response to actions and simulator, each beside its floor and ceiling.
+
+    Example: mpwan evaluate arena-small data/test --json scores.json --html report.html
+    """
+    files = [file for file in (json_file, html_file) if file]
+    _refuse_unwritable(files)
+
+    from multiplayer_wan.evaluation import evaluate as evaluation
+    from multiplayer_wan.evaluation.report import report, summary
+    from multiplayer_wan.footage.atomic import staged
+
+    values = {"rollouts": rollouts, "seconds": seconds, "poses": poses, "steps": steps, "judges": judges}
+    values |= {"frechet": frechet, "samples": samples, "endurance": endurance, "seed": seed, "device": device}
+    outcome = evaluation.evaluate(checkpoint, dataset, evaluation.Options.parse(values, "options"))
+    typer.echo(summary(outcome.results))
+    if json_file:
+        with staged(json_file) as path:
+            path.write_text(json.dumps(outcome.results, indent=2, allow_nan=False) + "\n", "utf-8")
+    if html_file:
+        with staged(html_file) as path:
+            path.write_text(report(outcome), "utf-8")
+
+
+@app.command()
+def label(
+    source: Annotated[Path, typer.Argument(help="A video, a folder of videos, or a dataset without action logs.")],
+    out: Annotated[Path, typer.Option(help="The dataset to make or add to. Episodes already there are kept.")],
+    judges: Annotated[str, typer.Option(metavar="FOLDER", help="A checkpoint with a probe for the footage's game.")],
+    device: Device = None,
+) -> None:
+    """Write action logs for footage that has none, marked as model-labelled. The source is never changed.
+
+    Example: mpwan label recordings --out data/labelled --judges arena-small
+    """
+    from multiplayer_wan.checkpoint.judges import read_judges
+    from multiplayer_wan.evaluation.label import label
+    from multiplayer_wan.footage.import_job import ImportJob
+    from multiplayer_wan.model.device import choose_device
+
+    job = ImportJob(str(source), out, report=typer.echo)
+    label(job, read_judges(judges, choose_device(device)))
+    typer.echo(f"{out}: {len(job.added)} model-labelled episodes added, {len(job.kept)} already there")
+
+
+def train_judges(values: object, path: Path, dry_run: bool) -> None:
+    """`mpwan train` for a recipe of this kind."""
+    from multiplayer_wan.training import judges
+
+    recipe = judges.JudgesRecipe.parse(values, path)
+    if dry_run:
+        return typer.echo(judges.describe(recipe))
+    outcome = judges.train_judges(recipe)
+    for step, scores in outcome.validation.items():
+        typer.echo(f"Held out at step {step}: {', '.join(f'{name} {score:.3f}' for name, score in scores.items())}")
+    typer.echo(f"{recipe.out / 'model'}: step {outcome.step} of {recipe.steps}")
+    if outcome.interrupted:
+        raise typer.Exit(130)
+
+
+def _refuse_unwritable(files: list[Path]) -> None:
+    """Now, rather than after the rollouts."""
+    if len({file.resolve() for file in files}) < len(files):
+        raise InputError(f"{files[0]}: --json and --html need a file each")
+    for file in files:
+        folder = next(parent for parent in file.absolute().parents if parent.exists())
+        if file.is_dir():
+            raise InputError(f"{file}: is a folder; name a file")
+        if not (folder.is_dir() and os.access(folder, os.W_OK)):
+            raise InputError(f"{file}: cannot be written, since {folder} is not a writable folder")
