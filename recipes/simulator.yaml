@@ -1,6 +1,6 @@
 # The simulator, from a dataset's logs and its level mesh, if it has one. No video is decoded.
 kind: simulator
-steps: 10000
+steps: 7000
 learning_rate: 6.0e-3
 warmup: 100
 decay: 0.8

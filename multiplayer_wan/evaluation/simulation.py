@@ -64,7 +64,7 @@ def _batches(frames: np.ndarray, log: MatchLog) -> list[np.ndarray]:
 def _windows(
     simulator: Simulator, log: MatchLog, level: Level | None, random: np.random.Generator
 ) -> list[tuple[np.ndarray, ...]]:
-    """For each player who really lives through a window: the real move, the simulated one, and the baseline's terms."""
+    """For each player who really lives through a window, the arguments of `_position_errors`."""
     fps, buttons, parts = simulator.game.fps, len(simulator.game.buttons), []
     length = max(1, round(HORIZON * fps))
     for starts in _batches(np.arange(1, len(log) - length, max(1, round(WINDOW_EVERY * fps))), log):
@@ -73,8 +73,9 @@ def _windows(
         for inputs in log.inputs[rows]:
             worlds = simulator.step_many(worlds, inputs[..., :buttons], inputs[..., buttons:], level)
         real, simulated = log.worlds.position[starts + length] - first.position, worlds.position - first.position
+        spared = worlds.age == first.age + length
         terms = _baseline_terms(first, log.inputs[rows], log.worlds.yaw[rows + 1])
-        parts.append(tuple(array[log.survives[rows].all(0)] for array in (real, simulated, terms)))
+        parts.append(tuple(array[log.survives[rows].all(0)] for array in (real, simulated, spared, terms)))
     return parts
 
 
@@ -85,8 +86,13 @@ def _baseline_terms(first: WorldState, inputs: np.ndarray, yaw: np.ndarray) -> n
     return np.concatenate([first.velocity @ [[1], [1j], [0]], pushes.reshape(*first.alive.shape, -1)], -1)
 
 
-def _position_errors(real: np.ndarray, simulated: np.ndarray, terms: np.ndarray) -> dict[str, np.floating]:
-    """The baseline is fitted to these very windows, for the least mean distance, so it has every advantage."""
+def _position_errors(
+    real: np.ndarray, simulated: np.ndarray, spared: np.ndarray, terms: np.ndarray
+) -> dict[str, np.floating]:
+    """From moves [W, 3], and whether the player lived in the simulation too.
+
+    The baseline is fitted to these very windows, for the least mean distance, so it has every advantage.
+    """
     target, weights = real @ [1, 1j, 0], np.ones(len(real))
     for _ in range(20):  # reweighted least squares
         baseline = abs(terms @ np.linalg.lstsq(terms * weights[:, None], target * weights)[0] - target)
@@ -98,6 +104,8 @@ def _position_errors(real: np.ndarray, simulated: np.ndarray, terms: np.ndarray)
         "position_error_frozen": abs(target).mean(),
         "position_error_median": np.median(error),
         "position_error_median_baseline": np.median(baseline),
+        "position_error_spared": (error * spared).sum() / max(spared.sum(), 1),
+        "spared_share": spared.mean(),
         "height_error": abs(simulated - real)[:, 2].mean(),
         "height_error_frozen": abs(real[:, 2]).mean(),
     }

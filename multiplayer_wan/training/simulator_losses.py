@@ -15,23 +15,28 @@ from multiplayer_wan.world.simulator.parts import Bodies
 def movement_loss(simulator: Simulator, log: MatchLog, frames: np.ndarray, level: Level | None, unroll: int) -> Tensor:
     """The network runs on its own results for `unroll` frames, and so learns to recover from its own errors."""
     config, bodies = simulator.config, Bodies.of(log.worlds[frames])
-    total, weights = torch.zeros(()), []
+    total, count, living = torch.zeros(()), torch.zeros(()), bodies.alive
     for _ in range(unroll):
-        weights.append(torch.from_numpy(log.survives[frames]) * (weights[-1] if weights else 1.0))
+        living = living * torch.from_numpy(log.survives[frames])
         bodies = simulator.movement(bodies, torch.from_numpy(log.inputs[frames]), level)
         frames = (frames + 1).clip(max=len(log) - 1)
         real = Bodies.of(log.worlds[frames])
         miss = (bodies.position - real.position) / config.speed
         turn = torch.stack([(bodies.yaw - real.yaw + 180) % 360 - 180, bodies.pitch - real.pitch], -1) / TURN_SCALE
         eye = (bodies.eye_height - real.eye_height)[..., None] / config.speed
-        total = total + (weights[-1] * sum(map(_robust, (miss[..., :2], miss[..., 2:], turn, eye)))).sum()
-        bodies = bodies._replace(alive=real.alive * weights[-1])
-    return total / torch.stack(weights).sum().clamp(min=1)
+        total = total + (living * sum(map(_robust, (miss[..., :2], miss[..., 2:], turn, eye)))).sum()
+        bodies, count = bodies._replace(alive=living), count + living.sum()
+    return total / count.clamp(min=1)
 
 
 def _robust(errors: Tensor) -> Tensor:
     """Like the length for small errors and its logarithm for large ones, so a blast or a teleport counts little."""
     return (errors.square().sum(-1) + 1e-5).sqrt().log1p()
+
+
+def combat_prior(simulator: Simulator) -> Tensor:
+    """The squared weights. Hits are so few that without this the network would learn them by heart."""
+    return torch.stack([weight.square().sum() for weight in simulator.combat.parameters() if weight.ndim > 1]).sum()
 
 
 def combat_loss(simulator: Simulator, log: MatchLog, frames: np.ndarray, level: Level | None) -> Tensor:

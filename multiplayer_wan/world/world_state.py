@@ -136,6 +136,9 @@ class WorldState:
         arrays = read_arrays(Path(path))
         if set(arrays) != {field.name for field in fields(cls)}:
             raise InputError(f"{path}: not a saved world state")
+        players = arrays["alive"].shape
+        if any(arrays[name].shape[: len(players)] != players for name in arrays if name not in _OF_THE_WORLD):
+            raise InputError(f"{path}: its arrays differ in their number of players")
         return cls(**arrays)
 
     def _field(self, name: str) -> np.ndarray:

@@ -9,6 +9,7 @@ from multiplayer_wan.world.simulator.config import SimulatorConfig
 from multiplayer_wan.world.simulator.parts import Bodies, Controls, Places, flat, heading, perceptron
 
 RARE = -8.0  # the log-odds of an event before any training
+COVER = -5.0  # added behind a wall. Logs cannot teach it, because players hardly ever aim and fire through walls
 NEVER = -1e4
 
 
@@ -18,10 +19,10 @@ class Combat(nn.Module):
     def __init__(self, config: SimulatorConfig) -> None:
         super().__init__()
         self.config, width, amounts = config, config.sizes.width, len(config.damages)
-        self.controls, self.places = Controls(config), Places(config, config.sizes.cells // 3, 2)
+        self.controls, self.places = Controls(config), Places(config, config.sizes.cells // 4, 2)
         self.weapon = perceptron(self.controls.width + 1, width, 4)
-        self.shot = perceptron(11, width, 1 + amounts)
-        self.accident = perceptron(9, width, 1 + amounts)
+        self.shot = perceptron(10, width, 1 + amounts)
+        self.accident = perceptron(11, width, 1 + amounts)
 
     def forward(self, bodies: Bodies, inputs: Tensor, level: Level | None) -> Tensor:
         """[W, victim, cause, D]: the log-odds of each event against none. A victim's own number is an accident."""
@@ -36,18 +37,23 @@ class Combat(nn.Module):
         seen = flat(offset) * heading(-bodies.yaw)[..., None]
         distance, bearing = seen.abs() + 0.1 * body.radius, seen.angle().abs()
         tilt = (offset[..., 2] / distance).atan() + bodies.pitch.deg2rad()[..., None]
+        hidden, room = torch.zeros_like(distance), torch.zeros_like(seasoned)
         if level and config.senses_level:
-            visible = 2 * torch.from_numpy(senses.in_sight(level, eyes.numpy(), offset.numpy())).float() - 1
-        else:
-            visible = torch.zeros_like(distance)
+            hidden += torch.from_numpy(~senses.in_sight(level, eyes.numpy(), offset.numpy()))
+            ahead = senses.ahead(level, body, eyes.numpy(), bodies.yaw.numpy(), bodies.pitch.numpy())
+            room += (torch.from_numpy(ahead) / body.height).clamp(min=0.25).log()
         misses = [(bearing * distance / body.radius).log1p(), (tilt * distance / body.height).asinh()]
-        aim = torch.stack([*misses, (10 * bearing).log1p(), bearing, tilt, (distance / body.height).log(), visible], -1)
+        aim = torch.stack([*misses, (10 * bearing).log1p(), bearing, tilt, (distance / body.height).log()], -1)
         shot = self.shot(torch.cat([aim, weapon[:, :, None].expand(*distance.shape, -1)], -1))
 
+        # A shot can burst on a near wall or a near player, and hurt the one who fired it.
+        both_live = bodies.alive[:, None] * bodies.alive[:, :, None] > 0
+        nearness = both_live * (-distance / (2 * body.height)).exp()
+        for pairs in (nearness, hidden):
+            pairs.diagonal(dim1=1, dim2=2).zero_()
         falling = (bodies.velocity[..., 2] / config.speed).clamp(-4, 4)
         height = ((bodies.position[..., 2] - config.centre[2]) / body.height).clamp(-4, 4)
-        own = torch.stack([bodies.health / config.spawn_health, falling, height], -1)
+        own = torch.stack([bodies.health / config.spawn_health, falling, height, room, 4 * nearness.amax(-1)], -1)
         shot.diagonal(dim1=1, dim2=2).copy_(self.accident(torch.cat([weapon, own, self.places(eyes)], -1)).mT)
-        odds = RARE + 4 * shot[..., :1] + shot[..., 1:].log_softmax(-1)
-        both_live = bodies.alive[:, None] * bodies.alive[:, :, None] > 0
+        odds = RARE + 4 * shot[..., :1] + COVER * hidden[..., None] + shot[..., 1:].log_softmax(-1)
         return torch.where(both_live[..., None], odds, NEVER).transpose(1, 2)

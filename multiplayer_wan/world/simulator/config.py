@@ -10,7 +10,7 @@ from multiplayer_wan.world.game import Body, Game
 
 class Sizes(Settings):
     width: PositiveInt = 48  # of every hidden layer
-    cells: int = Field(default=96, ge=3, le=1024)  # along each side of the memory of places
+    cells: int = Field(default=128, ge=4, le=1024)  # along each side of the memory of places
 
 
 class SimulatorConfig(Settings):

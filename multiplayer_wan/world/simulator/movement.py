@@ -22,11 +22,15 @@ class Movement(nn.Module):
     def __init__(self, config: SimulatorConfig) -> None:
         super().__init__()
         self.config, width = config, config.sizes.width
-        self.controls, self.places = Controls(config), Places(config, config.sizes.cells, 4)
+        self.controls, self.floors = Controls(config), Places(config, config.sizes.cells, 1)
+        self.walls, self.furniture = (Places(config, config.sizes.cells, 2) for _ in range(2))
         self.drive = perceptron(self.controls.width + 5, 2 * width, 9)
-        self.contact = perceptron(12, width, 4)
+        self.contact = perceptron(11, width, 4)
+        self.recall = perceptron(10, width, 1)
         self.rise = perceptron(13, width, 8)
         self._fading = torch.from_numpy(FADING)
+        self._corners = torch.tensor([(0.0, 0), (1, 0), (0, 1), (1, 1)])  # a move's start, its x, its y and its end
+        self._orders = torch.tensor([(0, 1, 2, 3), (0, 2, 1, 3)])  # the same network judges x and y
 
     def forward(self, bodies: Bodies, inputs: Tensor, level: Level | None) -> Bodies:
         """The next frame, as if everybody lived. `inputs` is [W, P, buttons + axes]."""
@@ -39,7 +43,7 @@ class Movement(nn.Module):
         drive = self.drive(torch.cat([self.controls(bodies, inputs), motion], -1))
         wish = (own * (0.8 + drive[..., 2]) + 0.25 * flat(drive)) * facing * config.speed
 
-        move = self._deflected(wish, bodies, sensed)
+        move = self._hindered(self._deflected(wish, bodies, sensed), bodies, self.furniture if sensed else self.walls)
         if not self.training:
             move = move * (move.abs() > AT_REST * config.speed)
             if level:
@@ -64,13 +68,12 @@ class Movement(nn.Module):
     def _deflected(self, move: Tensor, bodies: Bodies, level: Level | None) -> Tensor:
         """Each thing nearby bids to change the move. It is seen along its own normal, so no direction is special."""
         radius, speed = self.config.body.radius, self.config.speed
-        point, normal, kind = self._obstacles(bodies, move, level)
+        point, normal, is_player = self._obstacles(bodies, move, level)
         inwards = -normal.conj()
         point, before = point * inwards / radius, flat(bodies.velocity)[..., None] * inwards / radius
         gap, aside = point.real.clamp(-4, 4), point.imag.clamp(-4, 4)
-        slant = (normal.real * normal.imag).abs() * kind[..., 0]  # many games' players are boxes along the axes
-        fixed = torch.stack([gap - 1, aside.abs(), before.real.clamp(-4, 4), slant], -1)
-        fixed = torch.cat([fixed, kind], -1)
+        slant = (normal.real * normal.imag).abs() * is_player  # many games' players are boxes along the axes
+        fixed = torch.stack([gap - 1, aside.abs(), before.real.clamp(-4, 4), slant, is_player.float()], -1)
         for bounce in range(BOUNCES):
             local = move[..., None] * inwards / radius
             overlap, side = local.real + 1 - gap, local.imag.sign()
@@ -83,7 +86,7 @@ class Movement(nn.Module):
         return move
 
     def _obstacles(self, bodies: Bodies, move: Tensor, level: Level | None) -> tuple[Tensor, Tensor, Tensor]:
-        """Points from the player [W, P, K], their normals, and [W, P, K, 2]: is it a player, is it remembered."""
+        """[W, P, K]: points as seen from the player, their normals, and whether they are other players."""
         body, position = self.config.body, bodies.position
         far = senses.FAR * body.height
         apart = position.detach()[:, None] - position[:, :, None]
@@ -99,27 +102,25 @@ class Movement(nn.Module):
                 hits = hits + flat(position.detach() - position)[..., None]
             point, normal = torch.cat([point, hits], -1), torch.cat([normal, normals], -1)
         nearest = (point - move[..., None]).detach().abs().topk(min(NEAREST, point.shape[-1]), largest=False).indices
-        point, normal = point.gather(-1, nearest), normal.gather(-1, nearest)
-        kind = torch.stack([nearest < position.shape[1], nearest < 0], -1).float()
-        if level:
-            return point, normal, kind
-        place = self.places(position)
-        remembered = flat(place) / (place[..., :2].square().sum(-1) + 0.1).sqrt()
-        return (
-            torch.cat([point, (-remembered * body.radius * (2 + place[..., 2]))[..., None]], -1),
-            torch.cat([normal, remembered[..., None]], -1),
-            torch.cat([kind, kind.new_tensor([0, 1]).expand(*move.shape, 1, 2)], -2),
-        )
+        return point.gather(-1, nearest), normal.gather(-1, nearest), nearest < position.shape[1]
+
+    def _hindered(self, move: Tensor, bodies: Bodies, memory: Places) -> Tensor:
+        """The move, less what remembered obstacles take from its x and from its y."""
+        parts = torch.view_as_real(move)
+        places = memory(bodies.position[..., None, :2].detach() + parts[..., None, :].detach() * self._corners)
+        around, sizes = places[..., self._orders, :].flatten(-2), parts.abs() / self.config.speed
+        hindrance = self.recall(torch.cat([around, torch.stack([sizes, sizes.flip(-1)], -1)], -1))[..., 0]
+        return flat(parts * (4 - hindrance - places[..., 1:3, 0]).sigmoid())
 
     def _lifted(self, step: Tensor, bodies: Bodies, context: Tensor, level: Level | None) -> tuple[Tensor, Tensor]:
         """The whole step [W, P, 3] and the eye's height. The network chooses between flight and each floor."""
         config, body, feet = self.config, self.config.body, bodies.position + step
         found = torch.from_numpy(senses.heights(level, body, feet.detach().numpy())) if level else None
-        if senses_level := found is not None and config.senses_level:
-            assert found is not None
+        senses_level = found is not None and config.senses_level
+        if found is not None and senses_level:
             heights = found + (feet.detach() - feet)[..., 2:]
         else:
-            floor = config.centre[2] + body.height * self.places(feet)[..., 3:] - feet[..., 2:]
+            floor = config.centre[2] + body.height * self.floors(feet) - feet[..., 2:]
             heights = torch.cat([torch.full_like(floor, senses.FAR * body.height), floor, floor, floor], -1)
         scaled = heights / body.radius
         shape = [(scaled / 4).tanh(), (4 * scaled[..., 2:]).tanh(), torch.full_like(scaled[..., :1], senses_level)]

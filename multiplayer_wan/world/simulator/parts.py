@@ -43,7 +43,7 @@ class Controls(nn.Module):
 
 
 class Places(nn.Module):
-    """Learned features on a floor plan, for what no mesh tells: lava, pickups, or the walls if there is no mesh."""
+    """Learned features on a floor plan, for what no mesh tells: barrels, lava, or the walls if there is no mesh."""
 
     def __init__(self, config: SimulatorConfig, cells: int, features: int) -> None:
         super().__init__()
@@ -51,9 +51,10 @@ class Places(nn.Module):
         self._centre, self._reach = torch.tensor(config.centre[:2]), config.reach
 
     def forward(self, position: Tensor) -> Tensor:
-        """[W, P, features], which are zero off the plan."""
-        where = (position[None, ..., :2] - self._centre) / self._reach
-        return PLACE_GAIN * functional.grid_sample(self.grid, where, align_corners=False)[0].permute(1, 2, 0)
+        """[..., features] at positions [..., 2 or 3]. They are zero off the plan."""
+        where = (position[..., :2] - self._centre).reshape(1, 1, -1, 2) / self._reach
+        features = functional.grid_sample(self.grid, where, align_corners=False)[0, :, 0].T
+        return PLACE_GAIN * features.reshape(*position.shape[:-1], -1)
 
 
 def perceptron(inputs: int, width: int, outputs: int) -> nn.Sequential:

@@ -20,7 +20,8 @@ def walls(level: Level, body: Body, feet: np.ndarray) -> tuple[np.ndarray, np.nd
     """complex [W, P, rays]: where a ring of rays meets the level, from the player, and the normals that face them."""
     distance, triangle = _cast(level, _waist(body, feet)[..., None, :], _OUTWARDS)
     normal = np.ascontiguousarray(level.normals[:, :2]).view(np.complex64)[triangle, 0]
-    return np.minimum(distance, FAR * body.height) * _RING, normal * -np.sign((normal * _RING.conj()).real)
+    facing = np.sign(normal) * -np.sign((normal * _RING.conj()).real)  # of length 1, also on a slope
+    return np.minimum(distance, FAR * body.height) * _RING, np.where(triangle < 0, -_RING, facing)
 
 
 def heights(level: Level, body: Body, feet: np.ndarray) -> np.ndarray:
@@ -34,6 +35,13 @@ def heights(level: Level, body: Body, feet: np.ndarray) -> np.ndarray:
 def in_sight(level: Level, eyes: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     """bool [W, P, P]: whether nothing lies between each eye [W, P, 3] and the points at `offsets` from it."""
     return _cast(level, eyes[..., None, :], offsets)[0] > 1
+
+
+def ahead(level: Level, body: Body, eyes: np.ndarray, yaw: np.ndarray, pitch: np.ndarray) -> np.ndarray:
+    """[W, P]: how far off the level is in the middle of each view."""
+    yaw, pitch = np.radians(yaw), np.radians(pitch)
+    direction = np.stack([np.cos(yaw) * np.cos(pitch), np.sin(yaw) * np.cos(pitch), -np.sin(pitch)], -1)
+    return np.minimum(_cast(level, eyes, direction)[0], FAR * body.height)
 
 
 def is_clear(level: Level, body: Body, feet: np.ndarray, move: np.ndarray) -> np.ndarray:
