@@ -1,6 +1,28 @@
 import os
 
+import pytest
 import torch
+from hub_server import running_hub
 
 if not torch.cuda.is_available():
-    os.environ["TRITON_INTERPRET"] = "1"  # the GPU kernels are then checked on the CPU; read when they are imported
+    os.environ["TRITON_INTERPRET"] = "1"  # the GPU kernels are then checked on the CPU; Triton reads this on import
+
+
+@pytest.fixture(scope="session")
+def wan(tmp_path_factory):
+    from bundles import write_wan
+
+    return write_wan(tmp_path_factory.mktemp("wan"))
+
+
+@pytest.fixture(scope="session")
+def multics(tmp_path_factory, wan):
+    from bundles import write_multics
+
+    return write_multics(tmp_path_factory.mktemp("multics"), wan)
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    with running_hub(monkeypatch, tmp_path / "hub cache") as server:
+        yield server

@@ -2,7 +2,9 @@
 
 import numpy as np
 import torch
+from bundles import FOOTAGE
 
+from multiplayer_wan import Game, WorldModel
 from multiplayer_wan.model.config import ModelConfig
 from multiplayer_wan.model.controls import Controls
 from multiplayer_wan.model.transformer import Transformer
@@ -44,3 +46,17 @@ def random_inputs(config, clip, seed=0):
     timesteps = 1000 * torch.rand(frames // config.chunk, generator=generator).repeat_interleave(config.chunk)
     text = torch.randn(1, players, 5, config.text_dim, generator=generator) if config.text_dim else None
     return latents, timesteps.repeat(1, players, 1), Controls.of_clip(config, **clip), text
+
+
+PIXELS = SOUND.replace(
+    codec="pixels", height=18, width=32, patch=2, dim=64, heads=1, text_dim=0, chunk=1, window=3, group_period=4,
+    buttons=6, action_rows=2, steps=2, prediction="clean",
+)  # fmt: skip
+
+
+def pixel_model(**changes):
+    return WorldModel(random_transformer(PIXELS.replace(**changes)), Game.load(FOOTAGE / "game.yaml"))
+
+
+def views_of(model, scene, **options):
+    return np.concatenate([views.frames for views in model.stream(scene, **options)], axis=1)

@@ -18,6 +18,7 @@ from multiplayer_wan.world.sight import eyes, ray_bases, surface_table, surfaces
 from multiplayer_wan.world.state import Actions, States
 
 BODY_HEIGHT = 1.8  # metres, for games that state none
+SPAWN_FADE = 0.5  # seconds; games mark a new life with an effect that soon passes
 GREY = "#808080"
 
 
@@ -39,6 +40,8 @@ class Conditioner:
         self._groups = GroupTracker(game, config.group_period * config.time_stride, lead_in)
         self._origin: np.ndarray | None = None
         self._recent = matched(Actions.idle(game, lead_in.players, 0), game, trained_on)
+        self._last_dead = np.full(lead_in.players, -np.inf)  # frames, counted back from the next one
+        self._seconds_alive(lead_in)
         self._rows_seen = 0
         self.latent_frame = 0
 
@@ -80,10 +83,19 @@ class Conditioner:
         )
         self._recent = known[-config.action_rows :]
         self.latent_frame += len(poses)
-        return self._with_sight(controls, poses, level, surfaces) if config.state_field else controls, membership
+        if config.state_field:
+            controls = self._with_sight(controls, poses, self._seconds_alive(states)[:, posed], level, surfaces)
+        return controls, membership
+
+    def _seconds_alive(self, states: States) -> np.ndarray:
+        """[P, n], for the next n frames; infinite for a player who has not been seen dead."""
+        frames = np.arange(len(states))
+        last_dead = np.maximum.accumulate(np.c_[self._last_dead, np.where(states.alive, -np.inf, frames)], axis=1)
+        self._last_dead = last_dead[:, -1] - len(states)
+        return (frames - last_dead[:, 1:]) / self._game.fps
 
     def _with_sight(
-        self, controls: Controls, poses: States, level: Level | None, surfaces: np.ndarray | None
+        self, controls: Controls, poses: States, ages: np.ndarray, level: Level | None, surfaces: np.ndarray | None
     ) -> Controls:
         game, metres = self._game, self._game.metres_per_unit
         height = game.body.height * metres if game.body else BODY_HEIGHT
@@ -93,6 +105,7 @@ class Conditioner:
             poses.position * metres,
             poses.alive[..., None] * height,
             np.repeat(self._colours[:, None] / 127.5 - 1, len(poses), 1),
+            np.exp(-ages[..., None] / SPAWN_FADE),
         ]
         controls = replace(controls, bodies=np.concatenate(parts, -1, dtype=np.float32).swapaxes(0, 1)[None])
         if not self._config.scene_memory:

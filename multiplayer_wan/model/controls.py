@@ -26,7 +26,7 @@ class Controls:
     present: np.ndarray  # bool [B, F, P]; nobody reads a player who is not
     codes: np.ndarray  # int [B, F, P]
     # For the state field, in metres.
-    bodies: np.ndarray | None = None  # float32 [B, F, P, 19]: ray bases, eye, feet, height if drawn, colour
+    bodies: np.ndarray | None = None  # float32 [B, F, P, 20]: ray bases, eye, feet, height if drawn, colour, newness
     surfaces: np.ndarray | None = None  # int [B, F, P, pixels]: each pixel's row of `planes`, or -1
     planes: np.ndarray | None = None  # the level's, and so alike across the batch
 

@@ -83,7 +83,7 @@ def plan_sight(config: ModelConfig, controls: Controls, device: torch.device) ->
     # What a player is doing is the last action row before the frame, whatever the model's look-ahead.
     doing = controls.buttons[:, :, :, -1 - config.action_lookahead]
     bodies = torch.from_numpy(np.concatenate([controls.bodies, doing], -1)).to(device)
-    bases, eye, feet, height, looks = bodies.split([9, 3, 3, 1, 3 + config.buttons], -1)
+    bases, eye, feet, height, looks = bodies.split([9, 3, 3, 1, 4 + config.buttons], -1)
     surface = planes = None
     if controls.surfaces is not None:
         planes = torch.from_numpy(controls.planes).to(device)

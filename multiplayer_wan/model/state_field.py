@@ -29,7 +29,7 @@ class Sight(NamedTuple):
     eye: Tensor  # [..., 3]
     feet: Tensor  # [..., 3]
     height: Tensor  # [...], of the body; 0 for a player who is not drawn
-    looks: Tensor  # [..., 3 + buttons]: colour, and what the player is doing
+    looks: Tensor  # [..., 4 + buttons]: colour, how new the life is, and what the player is doing
     surface: Tensor | None  # [..., X]: a row of `planes`
     planes: Tensor | None  # [triangles + 1, 11]; the last row, for rays that meet nothing, is zero
 
@@ -68,7 +68,7 @@ class StateField(nn.Module):
         area, levels = config.patch**2, len(config.scene_memory)
         self.memory = nn.ParameterList(torch.zeros(level.rows, MEMORY_FEATURES) for level in config.scene_memory)
         self.cards = nn.Parameter(torch.zeros(FACINGS * CARD_ROWS * CARD_COLUMNS, CARD_FEATURES))
-        inputs = 5 + (CARD_FEATURES + 8 + config.buttons) + (levels and levels * MEMORY_FEATURES + 6)
+        inputs = 6 + (CARD_FEATURES + 9 + config.buttons) + (levels and levels * MEMORY_FEATURES + 6)
         self.encode = nn.Sequential(nn.Linear(inputs, 2 * WIDTH), nn.SiLU(), nn.Linear(2 * WIDTH, WIDTH))
         self.to_tokens = nn.Linear(area * TOKEN_FEATURES, config.dim)
         self.from_tokens = nn.Linear(config.dim, area * TOKEN_FEATURES)
@@ -79,6 +79,7 @@ class StateField(nn.Module):
     def forward(self, sight: Sight) -> Field:
         rays = _dot(sight.bases[..., None, :, :], sight.points[:, None])
         features = [rays * 0.5, sight.points[:, :2].expand(*rays.shape[:-1], 2)]
+        features.append(sight.looks[..., None, 3:4].expand(*rays.shape[:-1], 1))
         depth = torch.full_like(rays[..., 0], FAR)
         if self.memory:
             depth, seen = self._level(sight, rays)

@@ -1,0 +1,301 @@
+"""Every recipe at tiny width, exact resume, and what happens when a run goes wrong."""
+
+import os
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from dataclasses import replace
+
+import h5py
+import numpy as np
+import pandas as pd
+import peft
+import pytest
+import torch
+from bundles import FOOTAGE, TESTS
+from hub_server import Repository
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+from test_import_multics import write_precomputed
+from tiny import views_of
+
+from multiplayer_wan import WorldModel
+from multiplayer_wan.checkpoint.writing import push
+from multiplayer_wan.errors import InputError, MpwanError
+from multiplayer_wan.footage.ffmpeg import probe
+from multiplayer_wan.footage.importers import ImportJob, run_importer
+from multiplayer_wan.training import run_folder
+from multiplayer_wan.training.clips import Clips
+from multiplayer_wan.training.dry_run import describe
+from multiplayer_wan.training.loop import Trainer, train
+from multiplayer_wan.training.objective import noise_levels
+from multiplayer_wan.training.processes import start_processes
+from multiplayer_wan.training.recipe import Recipe
+from multiplayer_wan.training.setup import Setup
+
+QUIET = ["device=cpu", "precision=fp32", "tracker=none", "sample_frames=0", "validation_clips=0", "warmup=0"]
+TINY = ["model.dim=64", "model.heads=1", "model.ffn_dim=32", "model.layers=2", "model.height=16", "model.width=32"]
+TINY_WAN = ["model.height=32", "model.width=64", "batch=1", "steps=2"]
+EXACT = {"atol": 0, "rtol": 0}
+FLOAT32 = {"device": "cpu", "dtype": torch.float32}
+
+
+def quick_changes(out, *changes):
+    return [f"data={FOOTAGE}", f"out={out}", *QUIET, *TINY, "steps=6", "ema=0.9", "camera_dropout=0.1", *changes]
+
+
+def quick(out, *changes):
+    return Recipe.load("arena-quick", quick_changes(out, *changes))
+
+
+def shipped(name, out, *changes):
+    return Recipe.load(name, [f"data={FOOTAGE}", f"out={out}", *QUIET, *changes])
+
+
+def state(out):
+    return load_file(out / "state.safetensors")
+
+
+def command(out, *changes):
+    return [sys.executable, "-m", "multiplayer_wan", "train", "arena-quick", *quick_changes(out, *changes)]
+
+
+def trainer_of(recipe):
+    return Trainer(Setup.check(recipe), start_processes(recipe), run_folder.saved_step(recipe))
+
+
+@pytest.fixture(scope="module")
+def straight(tmp_path_factory):
+    out = tmp_path_factory.mktemp("straight")
+    return out, train(quick(out))
+
+
+def test_the_loss_is_weighted_as_published():
+    case = load_file(TESTS / "reference/forward_4p.safetensors")
+    (sigmas, weights), level = noise_levels(5), case["in.schedule_index"].repeat_interleave(3)[1:]
+    torch.testing.assert_close(1000 * sigmas[level], case["in.timesteps"][0, 1:])
+    torch.testing.assert_close(weights[level].mean(), case["out.loss_weight"])
+
+
+def test_it_learns_logs_and_samples_and_then_generates_for_four_and_ten(tmp_path):
+    outcome = train(quick(tmp_path, "steps=40", "validation_clips=8", "sample_frames=5", "tracker=tensorboard"))
+    assert outcome.validation[40] < 0.8 * outcome.validation[0]
+    assert list((tmp_path / "logs").glob("events.*"))
+    assert probe(tmp_path / "samples/step-000040.mp4").size == (2 * 16, 4 * 32)
+    model = WorldModel.from_pretrained(tmp_path / "model")
+    assert [len(views_of(model, FOOTAGE / name, frames=3)) for name in ("four-1", "ten-0")] == [4, 10]
+
+
+@pytest.mark.parametrize("changes", [(), ("workers=2", "checkpointing=true")], ids=str)
+def test_a_resumed_run_is_the_same_bit_for_bit(straight, tmp_path, changes):
+    losses = train(quick(tmp_path, "stop_after=3")).losses + train(quick(tmp_path, *changes)).losses
+    assert losses == straight[1].losses
+    torch.testing.assert_close(state(tmp_path), state(straight[0]), **EXACT)
+    assert (tmp_path / "model/model.safetensors").read_bytes() == (straight[0] / "model/model.safetensors").read_bytes()
+
+
+def test_stopped_and_killed_runs_go_on_to_the_same_result(tmp_path):
+    out, changes = tmp_path / "run", ("steps=60", "workers=1")
+
+    def stop(number, when, *more):
+        with subprocess.Popen(command(out, *changes, *more), stderr=subprocess.PIPE, start_new_session=True) as run:
+            while not when(run) and run.poll() is None:
+                time.sleep(0.001)
+            os.killpg(run.pid, number)
+            assert b"Traceback" not in run.communicate()[1]
+        return run.returncode, run_folder.saved_step(quick(out))
+
+    def has_begun(run):
+        return b"step/s" in run.stderr.read1()
+
+    def is_saving_again(_):
+        return (out / ".state.safetensors.partial").exists() and run_folder.saved_step(quick(out)) > second
+
+    (status, first), (other_status, second) = stop(signal.SIGINT, has_begun), stop(signal.SIGTERM, has_begun)
+    assert (status, other_status) == (130, 130)
+    assert 0 < first < second < stop(signal.SIGKILL, is_saving_again, "save_every=1")[1] < 60
+    train(quick(out, *changes))
+    train(quick(tmp_path / "whole", *changes))
+    torch.testing.assert_close(state(out), state(tmp_path / "whole"), **EXACT)
+
+
+def test_a_full_disk_leaves_the_last_checkpoint_whole(straight, tmp_path):
+    train(quick(tmp_path, "stop_after=3"))
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
+    try:
+        with pytest.raises(MpwanError, match=r"could not write state\.safetensors"):
+            train(quick(tmp_path))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    WorldModel.from_pretrained(tmp_path / "model")
+    assert train(quick(tmp_path)).losses == straight[1].losses[3:]
+
+
+def test_a_run_never_overwrites_another(straight, tmp_path):
+    with pytest.raises(InputError, match="different run, whose seed is 0, not 1"):
+        train(quick(straight[0], "seed=1"))
+    with run_folder.claimed(quick(tmp_path / "busy")), pytest.raises(InputError, match="another run is training"):
+        train(quick(tmp_path / "busy"))
+    with pytest.raises(InputError, match="holds other files"):
+        train(quick(tmp_path))
+
+
+def test_a_non_finite_loss_names_the_clip_and_keeps_the_checkpoint(tmp_path):
+    train(quick(tmp_path, "stop_after=3"))
+    before, segment = (tmp_path / "state.safetensors").read_bytes(), tmp_path / "clips/four-1/000000.safetensors"
+    with safe_open(segment, "pt") as file:
+        tensors, metadata = load_file(segment), file.metadata()
+    save_file(tensors | {"latents": tensors["latents"] * torch.nan}, segment, metadata)
+    with pytest.raises(MpwanError, match=r"not finite on four-1/000000.*step 3 is kept"):
+        train(quick(tmp_path, "steps=30"))
+    assert (tmp_path / "state.safetensors").read_bytes() == before
+
+
+@pytest.mark.parametrize("shard", [False, True], ids=["ddp", "fsdp2"])
+def test_two_processes_match_one(tmp_path, shard):
+    changes = ("batch=4", "micro_batch=1", "muon_rate=null", "curriculum=[{frames: 4, page: 2}]", "steps=4")
+    launch = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
+    arguments = [
+        *launch,
+        TESTS / "two_processes.py",
+        *quick_changes(tmp_path / "two", *changes, f"shard={shard}", "stop_after=3"),
+    ]
+    subprocess.run(arguments, check=True, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"})
+    train(quick(tmp_path / "one", *changes, "stop_after=3"))
+    for _ in ("as the two saved it", "after one process has continued it"):
+        torch.testing.assert_close(state(tmp_path / "two"), state(tmp_path / "one"), atol=2e-5, rtol=1e-3)
+        for name in ("one", "two"):
+            train(quick(tmp_path / name, *changes))
+
+
+@pytest.mark.parametrize("window", [2, 4])
+def test_pages_give_the_loss_of_the_whole_clip(straight, tmp_path, window):
+    changes = (f"start={straight[0] / 'model'}", f"data={straight[0] / 'clips'}", "curriculum=[{frames: 12}]")
+    trainer = trainer_of(
+        quick(tmp_path, *changes, f"model.window={window}", "model.older_frames=1", "camera_dropout=0")
+    )
+    batch = Clips(trainer.setup, held_out=False)[range(2), 12]
+    whole, paged = (list(trainer.objective.losses(batch, trainer.setup.config, page)) for page in (None, 2))
+    assert len(paged) == 6
+    torch.testing.assert_close(sum(paged), whole[0])
+
+
+def test_lora_learns_spares_its_base_and_survives_saving_and_merging(straight, tmp_path, hub):
+    start = shutil.copytree(straight[0] / "model", tmp_path / "start")
+    recipe = shipped("arena-lora", tmp_path / "run", f"start={start}", "steps=20", "validation_clips=4", "cache=null")
+    outcome, folder = train(recipe), tmp_path / "run/model"
+    assert outcome.validation[20] < outcome.validation[0]
+    trainer, base = trainer_of(recipe), load_file(straight[0] / "model/model.safetensors")
+    trainer._step([Clips(trainer.setup, held_out=False)[[0], 4]], threading.Event())
+    frozen = {n.replace(".base_layer", ""): w for n, w in trainer.transformer.named_parameters() if not w.requires_grad}
+    assert "blocks.0.ffn.0.weight" in frozen
+    torch.testing.assert_close(frozen, {key: base[key] for key in frozen}, **EXACT)
+
+    loaded = WorldModel.from_pretrained(folder, **FLOAT32)
+    loaded.save_pretrained(tmp_path / "merged")
+    by_peft = WorldModel.from_pretrained(start, **FLOAT32)
+    by_peft.transformer.load_state_dict(load_file(folder / "model.safetensors"), strict=False)
+    peft.PeftModel.from_pretrained(by_peft.transformer, folder)
+    live = replace(loaded, transformer=trainer_of(recipe).transformer.eval())
+    hub.repositories["me/start"] = Repository.of(start)
+    push(folder, "me/lora", start="me/start")
+    others = [live, by_peft, *(WorldModel.from_pretrained(one, **FLOAT32) for one in (tmp_path / "merged", "me/lora"))]
+    expected = views_of(loaded, FOOTAGE / "four-1", frames=4).astype(int)
+    assert [abs(views_of(model, FOOTAGE / "four-1", frames=4) - expected).max() <= 1 for model in others] == [True] * 4
+    assert abs(views_of(WorldModel.from_pretrained(start), FOOTAGE / "four-1", frames=4) - expected).max() > 3
+
+    matrices = load_file(folder / "adapter_model.safetensors")
+    save_file(matrices | {"base_model.model.left.over": torch.zeros(1)}, folder / "adapter_model.safetensors")
+    with pytest.raises(InputError, match=r"left\.over is not part of the model"):
+        WorldModel.from_pretrained(folder)
+    loaded.save_pretrained(start)
+    with pytest.raises(InputError, match="no longer holds the weights"):
+        WorldModel.from_pretrained(folder)
+
+
+def test_a_new_game_on_the_published_weights_keeps_shared_buttons(multics, tmp_path, caplog):
+    data = shutil.copytree(FOOTAGE, tmp_path / "data")
+    game = (data / "game.yaml").read_text()
+    for log in data.rglob("ticks.parquet"):
+        pd.read_parquet(log).assign(fly=1, lean=0.5).to_parquet(log)
+    (data / "game.yaml").write_text(game.replace("use]", "fly]").replace("delta_pitch]", "lean]"))
+    changes = (f"data={data}", f"start={multics}", *TINY_WAN, "curriculum=[{frames: 6}]", "sample_frames=3")
+    recipe = shipped("multics-lora", tmp_path / "run", *changes)
+    published, start = WorldModel.from_pretrained(multics, **FLOAT32), trainer_of(recipe).transformer
+    ours, theirs = start.keyboard_embedding.weight, published.transformer.keyboard_embedding.weight
+    torch.testing.assert_close(ours[:, :5], theirs[:, [11, 12, 13, 14, 19]], **EXACT)
+    assert not ours[:, 5].any()
+
+    train(recipe)
+    with caplog.at_level("INFO"):
+        model = WorldModel.from_pretrained(tmp_path / "run/model")
+    assert "matched 80 LoRA tensors" in caplog.text
+    assert model.game.axes == ("delta_yaw", "delta_pitch", "lean")
+    assert model.transformer.keyboard_embedding.weight[:, 5].any()
+    assert views_of(model, data / "ten-0", frames=5, steps=1).shape == (10, 5, 32, 64, 3)
+
+
+def test_a_new_game_from_wan_follows_its_curriculum(wan, tmp_path):
+    stages = "curriculum=[{frames: 3, window: 3}, {from_step: 1, frames: 12, window: 5, page: 6}]"
+    train(shipped("wan-lora", tmp_path, f"start={wan}", *TINY_WAN, stages, "model.action_layers=[1]"))
+    model = WorldModel.from_pretrained(tmp_path / "model", **FLOAT32)
+    assert (model.config.window, model.config.camera, model.config.local_hubs) == (5, "world", 5)
+    assert [block.has_axes for block in model.transformer.blocks] == [False, True]
+    assert model.transformer.blocks[1].action_cross_attn.o.weight.any()
+
+
+def test_the_published_set_up_trains_the_published_parts_on_precomputed_clips(wan, multics, tmp_path):
+    run_importer(ImportJob(str(write_precomputed(tmp_path / "theirs")), tmp_path / "data"), "multics")
+    changes = (f"data={tmp_path / 'data'}", f"start={wan}", *TINY_WAN, "curriculum.1.from_step=1")
+    train(shipped("multics", tmp_path / "run", *changes))
+    model = WorldModel.from_pretrained(tmp_path / "run/model")
+    assert model.config == WorldModel.from_pretrained(multics, height=32, width=64).config
+    trained = {key.split("/")[1] for key in state(tmp_path / "run")}
+    parts = {key.split(".")[2] if key.startswith("blocks") else key.split(".")[0] for key in trained}
+    attentions = {"self_attn", "cross_attn", "action_temporal_attn", "action_cross_attn"}
+    assert parts == attentions | {"action_mlp", "keyboard_embedding", "local_hub_embed", "global_hub_embed"}
+
+
+def test_a_game_without_poses_or_buttons_trains_and_generates(tmp_path):
+    random, source = np.random.default_rng(0), tmp_path / "races"
+    source.mkdir()
+    with h5py.File(source / "race.hdf5", "w") as file:
+        for frame in range(12):
+            file[f"frame_{frame}_x"] = random.integers(256, size=(48, 64, 6), dtype=np.uint8)
+            file[f"frame_{frame}_y"] = np.eye(11, dtype=np.uint8)[random.integers(11, size=6)].ravel()
+    run_importer(ImportJob(str(source), tmp_path / "data"), "multiverse")
+    train(quick(tmp_path / "run", f"data={tmp_path / 'data'}", "players=2"))
+    paths = WorldModel.from_pretrained(tmp_path / "run/model").generate(tmp_path / "data/race", tmp_path / "out")
+    assert [len(probe(path).times) for path in paths] == [12] * 3
+
+
+def test_a_dry_run_downloads_nothing_and_writes_nothing(hub, tmp_path):
+    text = describe(Setup.check(shipped("multics-lora", tmp_path / "run", "precision=bf16")), processes=1)
+    assert "3 episodes of freedoom-arena" in text
+    assert "Held out: ten-0" in text
+    assert "from TencentARC/Multics, 7,9" in text
+    assert hub.requests == []
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ("lerning_rate=1", "unknown key 'lerning_rate'; did you mean 'learning_rate'"),
+        ("model.windw=3", "unknown key 'windw'; did you mean 'window'"),
+        ("steps=many", "steps: Input should be a valid integer"),
+        ("steps", "key=value"),
+        ("curriculum=[{frames: 5, page: 2}]", "multiple of page"),
+        ("held_out=[four-9]", "no episode 'four-9'"),
+        ("data=nowhere", "nowhere: no such folder"),
+    ],
+)
+def test_a_faulty_recipe_is_refused_before_anything_is_written(tmp_path, change, message):
+    with pytest.raises(InputError, match=message):
+        train(quick(tmp_path / "run", change))
+    assert not (tmp_path / "run").exists()
