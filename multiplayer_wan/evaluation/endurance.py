@@ -48,6 +48,8 @@ def endure(
     """A minute with fewer live frames than the reference has no distance, since that depends on the sample's size."""
     size, random, period = model.config.size, np.random.default_rng(seed), math.ceil(MINUTE * episodes[0].game.fps)
     samples = len(features.reference) if features else 0
+    if features:  # a reference from the episodes whose logs are played
+        features = replace(features, reference=features.extract(sample_frames(episodes, samples, size, random)))
     reservoir = _Reservoir(samples, size, random)
     by_minute: dict[str, list] = {"frechet": [], "resident_mib": [], "live_share": []}
 

@@ -69,6 +69,7 @@ class _Plan:
     size: Size
     episodes: list[Episode]
     stretches: list[Stretch]
+    endurance_episodes: list[Episode]
     steered_by_poses: bool
     judges: Judges | None = None
     reasons: dict[str, str] = field(default_factory=dict)  # by group of measures, pose mode or "simulator"
@@ -84,7 +85,8 @@ class _Plan:
         if steered_by_poses and not episodes[0].states.has_poses:
             raise InputError(f"{dataset}: the logs have no x, y, z, yaw and pitch, which {checkpoint} is steered by")
         stretches = choose_stretches(episodes, options.rollouts, options.seconds)
-        plan = cls(description.model.size, episodes, stretches, steered_by_poses)
+        endurance_episodes = open_episodes(dataset, ENDURANCE_EPISODES) if options.endurance else []
+        plan = cls(description.model.size, episodes, stretches, endurance_episodes, steered_by_poses)
         if any(seen_boxes(episode, plan.size) is None for episode in episodes):
             plan.reasons["opponents"] = "the dataset's logs have no `seen` column"
         if not options.frechet:
@@ -182,11 +184,11 @@ def evaluate(checkpoint: str, dataset: Path, options: Options) -> Evaluation:
     missing |= {key: no_errors for key in SIMULATOR_KEYS if results[key] is None}
     if not options.endurance:
         missing["endurance"] = "not asked for with --endurance"
-    elif reason := plan.reasons.get(plan.actions_alone):
-        missing["endurance"] = reason
+    elif plan.steered_by_poses and "simulator" in plan.reasons:
+        missing["endurance"] = plan.reasons["simulator"]
     else:
-        episodes, sampling = open_episodes(dataset, ENDURANCE_EPISODES), (options.steps, options.seed)
-        results["endurance"] = endure(model, episodes, options.endurance, features, plan.actions_alone, *sampling)
+        sampling = ("recorded" if "simulator" in plan.reasons else "predicted", options.steps, options.seed)
+        results["endurance"] = endure(model, plan.endurance_episodes, options.endurance, features, *sampling)
     return Evaluation(results | {"missing": missing, "takes": summaries}, example)
 
 

@@ -3,7 +3,6 @@
 import json
 import shutil
 import tempfile
-from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
@@ -22,6 +21,8 @@ from multiplayer_wan.world.game import Game
 
 # In each episode's name, because that survives copying, importing and mixing with other footage.
 MARK = "model-labelled"
+
+View = tuple[Path, Path | None, float, float]  # as in `layout.Recording`, but there may be no log
 
 
 def label(job: ImportJob, judges: Judges) -> None:
@@ -57,19 +58,16 @@ def label(job: ImportJob, judges: Judges) -> None:
         path.write_text(json.dumps({"note": note, "scores_on_real_footage": scores}, indent=2) + "\n", "utf-8")
 
 
-View = tuple[Path, Path | None, float, float]  # as in `layout.Recording`, but there may be no log
-
-
 def _find_episodes(source: Path) -> dict[str, list[View]]:
     """A video outside a player's folder is an episode of its own."""
     episodes: dict[str, list[View]] = {}
-    matches: dict[Path, list[Path]] = defaultdict(list)
+    matches = set()
     for name, path in ({source.stem: source} if source.is_file() else _videos(source)).items():
-        if source.is_dir() and layout.PLAYER_FOLDER.fullmatch(path.parent.name.strip()):
-            matches[path.parent.parent].append(path)
+        if source in path.parent.parents and layout.PLAYER_FOLDER.fullmatch(path.parent.name.strip()):
+            matches.add(path.parent.parent)
         else:
             episodes[name] = [(path, None, 0.0, 0.0)]
-    for folder in matches:
+    for folder in sorted(matches):
         name = "-".join(folder.relative_to(source).parts) if source in folder.parents else layout.episode_name(folder)
         if name in episodes:
             raise InputError(f"{folder}: would have the same episode name as {episodes[name][0][0]}")

@@ -50,12 +50,13 @@ class Stretch:
 
 
 def open_episodes(dataset: Path, most: int) -> list[Episode]:
-    """So many, from all over the dataset. Their logs and videos are checked now."""
+    """So many, from all over the dataset. Their logs, videos and level are checked now."""
     folders = find_episodes(dataset)
     episodes = [Episode.open(folders[at]) for at in evenly(len(folders), min(most, len(folders)))]
     for episode in episodes:
         if (episode.game, episode.states.has_poses) != (episodes[0].game, episodes[0].states.has_poses):
             raise InputError(f"{episode.folder}: differs from {episodes[0].folder} in its game or in having poses")
+        episode.level  # noqa: B018 (reading the mesh checks it)
     if not (usable := [episode for episode in episodes if live_views(episode)[:, 1:].any()]):
         raise InputError(f"{dataset}: no video shows a live player after its first frame")
     return usable

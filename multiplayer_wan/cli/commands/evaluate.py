@@ -53,10 +53,10 @@ def evaluate(
     outcome = evaluation.evaluate(checkpoint, dataset, evaluation.Options.parse(values, "options"))
     typer.echo(summary(outcome.results))
     if json_file:
-        with staged(json_file) as path:
+        with staged(json_file.resolve()) as path:
             path.write_text(json.dumps(outcome.results, indent=2, allow_nan=False) + "\n", "utf-8")
     if html_file:
-        with staged(html_file) as path:
+        with staged(html_file.resolve()) as path:
             path.write_text(report(outcome), "utf-8")
 
 
@@ -102,7 +102,7 @@ def _refuse_unwritable(files: list[Path]) -> None:
         raise InputError(f"{files[0]}: --json and --html need a file each")
     for file in files:
         folder = next(parent for parent in file.absolute().parents if parent.exists())
-        if file.is_dir():
-            raise InputError(f"{file}: is a folder; name a file")
+        if file.exists() and not file.is_file():
+            raise InputError(f"{file}: is a folder or a device; name a file")
         if not (folder.is_dir() and os.access(folder, os.W_OK)):
             raise InputError(f"{file}: cannot be written, since {folder} is not a writable folder")
