@@ -92,7 +92,7 @@ def _table(columns: Sequence[str], rows: Curves) -> str:
 
 
 def _number(value: float | None) -> str:
-    return "" if value is None else f"{value:.{3 if abs(value) < 10 else 2 if abs(value) < 100 else 0}f}"
+    return "" if value is None else f"{value:z.{3 if abs(value) < 10 else 2 if abs(value) < 100 else 0}f}"
 
 
 def _views(example: dict[str, np.ndarray], fps: float) -> str:
@@ -122,11 +122,11 @@ src="data:video/mp4;base64,{video}"></video></section>
 src="data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"></section>"""
 
 
-def _chart(title: str, unit: str, curves: Curves) -> str:
+def _chart(title: str, unit: str, curves: Curves, from_zero: bool = False) -> str:
     values = [value for curve in curves.values() for value in curve if value is not None]
     if not values:
         return ""
-    low, high, count = min(values), max(values), max(map(len, curves.values()))
+    low, high, count = 0 if from_zero else min(values), max(values), max(map(len, curves.values()))
     low, high = (low, high) if high > low else (low - 0.5, high + 0.5)
     xs = 60 + 285 * (np.arange(count) + 0.5) / count
 
@@ -164,8 +164,9 @@ def _endurance(endurance: dict[str, Any] | None) -> str:
         return ""
     minutes = endurance["by_minute"]
     distances = {"predicted": minutes["frechet"], "real": [endurance["frechet_real"]] * len(minutes["frechet"])}
-    memory = _chart("Resident memory, MiB", "minute", {"predicted": minutes["resident_mib"]})
-    return f'<h2>Endurance</h2><div class="charts">{_chart(MEASURES["frechet"], "minute", distances)}{memory}</div>'
+    memory = _chart("Resident memory, MiB", "minute", {"predicted": minutes["resident_mib"]}, from_zero=True)
+    frechet = _chart("Fréchet distance ↓, beside real footage's", "minute", distances, from_zero=True)
+    return f'<h2>Endurance</h2><div class="charts">{frechet}{memory}</div>'
 
 
 def _missing(missing: dict[str, str]) -> str:
