@@ -10,8 +10,9 @@ if TYPE_CHECKING:
     from multiplayer_wan.generation.world_model import WorldModel
     from multiplayer_wan.world.game import Game
     from multiplayer_wan.world.state import Actions, States
+    from multiplayer_wan.world.world_state import WorldState
 
-__all__ = ["Actions", "Game", "Scene", "Session", "States", "WorldModel", "read_scenes"]
+__all__ = ["Actions", "Game", "Scene", "Session", "States", "WorldModel", "WorldState", "read_scenes"]
 
 _HOMES = {
     "Actions": "world.state",
@@ -20,6 +21,7 @@ _HOMES = {
     "Session": "generation.session",
     "States": "world.state",
     "WorldModel": "generation.world_model",
+    "WorldState": "world.world_state",
     "read_scenes": "generation.scenes",
 }
 

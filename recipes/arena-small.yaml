@@ -22,20 +22,20 @@ model:
   state_field: true
   scene_memory: [{cell: 0.09, rows: 786433}, {cell: 0.27, rows: 196613}, {cell: 0.96, rows: 32771}]
   prediction: clean
-  shift: 5
+  shift: 10
   steps: 2
 curriculum: [{frames: 3}]
 clean_chunks: 0.15
 given_first: 0
 weighted_loss: false
 meeting_bias: 2
-steps: 12000
-batch: 16
-micro_batch: 16
+steps: 4400
+batch: 32
+micro_batch: 32
 learning_rate: 3.0e-3
 muon_rate: 1.0e-2
 warmup: 50
-decay: 0.6
+decay: 0.34
 save_every: 2000
 validation_clips: 64
 sample_frames: 35

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import torch
 
+from multiplayer_wan.atomic import staged
 from multiplayer_wan.checkpoint.hub import locate
 from multiplayer_wan.checkpoint.weights import Weights
 from multiplayer_wan.checkpoint.writing import write_tensors
 from multiplayer_wan.errors import InputError
-from multiplayer_wan.footage.atomic import staged
 from multiplayer_wan.model.judges import Judges, JudgesConfig
 from multiplayer_wan.settings import read_json
 

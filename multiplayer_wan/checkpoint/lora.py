@@ -26,7 +26,8 @@ def read_deltas(folder: Path, weights: Mapping[str, Tensor]) -> dict[str, Delta]
         rank, alpha, targets = settings["r"], settings["lora_alpha"], re.compile(settings["target_modules"])
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"{folder / SETTINGS}: not the LoRA settings of a training run ({error})") from None
-    matrices, expected, deltas = Weights.read(folder / WEIGHTS), {}, {}
+    matrices, deltas = Weights.read(folder / WEIGHTS), {}
+    expected: dict[str, Tensor] = {}
     for key, weight in weights.items():
         if targets.fullmatch(module := key.removesuffix(".weight")):
             down, up = (f"{PREFIX}{module}.lora_{side}.weight" for side in "AB")

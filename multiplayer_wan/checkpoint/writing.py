@@ -12,12 +12,12 @@ from safetensors import SafetensorError
 from safetensors.torch import save_file
 from torch import Tensor
 
+from multiplayer_wan.atomic import staged
 from multiplayer_wan.checkpoint import lora
 from multiplayer_wan.checkpoint.card import model_card
 from multiplayer_wan.checkpoint.folder import CARD, COMPANIONS, CONFIG, WEIGHTS, Manifest
 from multiplayer_wan.checkpoint.hub import SMALL_MODEL, is_local
 from multiplayer_wan.errors import InputError, MpwanError
-from multiplayer_wan.footage.atomic import staged
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> None:

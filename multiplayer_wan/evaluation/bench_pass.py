@@ -1,8 +1,8 @@
 """One cached pass of the published architecture at full width, with random weights and a full window."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from multiplayer_wan.evaluation.timing import beside_matmul, device_name, random_transformer, randomized, seconds
 from multiplayer_wan.generation.passes import CachedPasses
+from multiplayer_wan.model.attention import GatheredAttention
 from multiplayer_wan.model.config import PUBLISHED, ModelConfig
 from multiplayer_wan.model.controls import Controls
 from multiplayer_wan.model.device import can_compile
@@ -27,7 +28,8 @@ def random_controls(config: ModelConfig, players: int, frames: int, seed: int) -
     """Other player counts than ten are shared out evenly over the slots."""
     random, slots = np.random.default_rng(seed), slot_count(players)
     membership = np.zeros((frames, slots, players), bool)
-    for slot, group in enumerate(TEN_PLAYER_GROUPS if players == 10 else np.array_split(range(players), slots)):
+    groups: Iterable = TEN_PLAYER_GROUPS if players == 10 else np.array_split(range(players), slots)
+    for slot, group in enumerate(groups):
         membership[:, slot, group] = True
     rows = frames * config.time_stride
     return Controls.of_clip(
@@ -107,8 +109,8 @@ def bench_pass(players: int, layers: int, device: torch.device, *, dense: bool =
     )
     elapsed /= in_a_row
     flops, (pairs, all_pairs) = needed_flops(transformer, chunk, past), joint_pairs(config, chunk, past)
-    computed_pairs = passes.plan.attention.computed_pairs()
-    result = {
+    computed_pairs = cast(GatheredAttention, passes.plan.attention).computed_pairs()  # or tiled
+    result: dict[str, Any] = {
         "device": device_name(device),
         "players": players,
         "layers": layers,

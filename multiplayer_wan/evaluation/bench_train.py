@@ -58,7 +58,7 @@ def bench_train(
         learner.update(0)
 
     first_step = seconds(step, device)
-    elapsed, matmul_rate = beside_matmul(step, config, device, repeats=3 if device.type == "cuda" else 2)
+    elapsed, matmul_rate = beside_matmul(step, config, device, repeats=3 if device.type == "cuda" else 1)
     result = {
         "device": device_name(device),
         "players": players,

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from multiplayer_wan.atomic import staged
 from multiplayer_wan.errors import InputError
 from multiplayer_wan.footage import ffmpeg, layout
-from multiplayer_wan.footage.atomic import staged
 from multiplayer_wan.footage.import_job import ImportJob, SourcePlayer
 from multiplayer_wan.footage.table import column_name, read_table
 from multiplayer_wan.footage.ticks import align
@@ -71,8 +71,8 @@ def _find_episodes(source: Path) -> dict[str, list[View]]:
         name = "-".join(folder.relative_to(source).parts) if source in folder.parents else layout.episode_name(folder)
         if name in episodes:
             raise InputError(f"{folder}: would have the same episode name as {episodes[name][0][0]}")
-        players = layout._player_folders(folder)
-        starts = layout._read_offsets(folder / layout.OFFSETS_FILE, list(players))
+        players = layout.player_folders(folder)
+        starts = layout.read_offsets(folder / layout.OFFSETS_FILE, list(players))
         episodes[name] = [(*_files(player), *starts.get(number, (0.0, 0.0))) for number, player in players.items()]
     return episodes
 
@@ -92,8 +92,8 @@ def _videos(source: Path) -> dict[str, Path]:
 
 def _files(player: Path) -> tuple[Path, Path | None]:
     has_log = any(path.suffix.lower() in layout.LOG_SUFFIXES for path in layout.visible(player))
-    video = layout._only(player, "video", layout.VIDEO_SUFFIXES)
-    return video, layout._only(player, "ticks", layout.LOG_SUFFIXES) if has_log else None
+    video = layout.only_file(player, "video", layout.VIDEO_SUFFIXES)
+    return video, layout.only_file(player, "ticks", layout.LOG_SUFFIXES) if has_log else None
 
 
 def _labelled(views: list[View], game: Game, judges: Judges, scratch: Path) -> list[SourcePlayer]:

@@ -8,8 +8,8 @@ from pathlib import Path
 import pandas as pd
 import yaml
 
+from multiplayer_wan.atomic import staged
 from multiplayer_wan.errors import InputError
-from multiplayer_wan.footage.atomic import staged
 from multiplayer_wan.footage.layout import GAME_FILE, find_recordings
 from multiplayer_wan.world.game import Game
 

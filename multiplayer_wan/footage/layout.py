@@ -38,9 +38,9 @@ def visible(folder: Path) -> list[Path]:
 def find_episodes(dataset: Path | str) -> list[Path]:
     """The episode folders of a dataset, sorted. An episode counts as a dataset of one."""
     dataset = Path(dataset)
-    if _player_folders(dataset):
+    if player_folders(dataset):
         return [dataset]
-    episodes = [folder for folder in visible(dataset) if folder.is_dir() and _player_folders(folder)]
+    episodes = [folder for folder in visible(dataset) if folder.is_dir() and player_folders(folder)]
     for folder in visible(dataset):
         if folder.is_dir() and folder not in episodes:
             _refuse_unnumbered_players(folder)
@@ -78,16 +78,20 @@ def find_game_file(episode: Path) -> Path:
 
 def find_recordings(episode: Path) -> tuple[Recording, ...]:
     """Each player's files, in the order of the numbers in the folders' names."""
-    folders = _player_folders(episode)
+    folders = player_folders(episode)
     _refuse_unnumbered_players(episode)
     if not folders:
-        inner = [folder for folder in visible(episode) if folder.is_dir() and _player_folders(folder)]
+        inner = [folder for folder in visible(episode) if folder.is_dir() and player_folders(folder)]
         advice = f"name one of its episodes, such as {inner[0]}" if inner else "it has no folder named like player=00"
         raise InputError(f"{episode}: not an episode; {advice}")
     refuse_player_count(len(folders), episode)
-    starts = _read_offsets(episode / OFFSETS_FILE, list(folders))
+    starts = read_offsets(episode / OFFSETS_FILE, list(folders))
     return tuple(
-        Recording(_only(folder, "video", VIDEO_SUFFIXES), _only(folder, "ticks", LOG_SUFFIXES), *starts.get(number, ()))
+        Recording(
+            only_file(folder, "video", VIDEO_SUFFIXES),
+            only_file(folder, "ticks", LOG_SUFFIXES),
+            *starts.get(number, ()),
+        )
         for number, folder in folders.items()
     )
 
@@ -97,7 +101,7 @@ def refuse_player_count(players: int, source: Path) -> None:
         raise InputError(f"{source}: {players} players; the limit is {MAX_PLAYERS}")
 
 
-def _player_folders(episode: Path) -> dict[int, Path]:
+def player_folders(episode: Path) -> dict[int, Path]:
     folders: dict[int, Path] = {}
     for folder in visible(episode):
         if (name := PLAYER_FOLDER.fullmatch(folder.name.strip())) and folder.is_dir():
@@ -116,7 +120,7 @@ def _refuse_unnumbered_players(episode: Path) -> None:
                 raise InputError(f"{folder}: holds a recording; name it like player=00, or move it out")
 
 
-def _only(folder: Path, stem: str, suffixes: tuple[str, ...]) -> Path:
+def only_file(folder: Path, stem: str, suffixes: tuple[str, ...]) -> Path:
     """The file with the usual name, or else the only one of its kind."""
     files = [path for path in visible(folder) if path.suffix.lower() in suffixes]
     if usual := [path for path in files if path.stem.lower() == stem]:
@@ -128,7 +132,7 @@ def _only(folder: Path, stem: str, suffixes: tuple[str, ...]) -> Path:
     return files[0]
 
 
-def _read_offsets(path: Path, players: list[int]) -> dict[int, tuple[float, float]]:
+def read_offsets(path: Path, players: list[int]) -> dict[int, tuple[float, float]]:
     if not path.exists():
         return {}
     table = read_table(path, ["player", "video_start"])

@@ -15,8 +15,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
+from multiplayer_wan.atomic import staged
 from multiplayer_wan.errors import InputError, MpwanError
-from multiplayer_wan.footage.atomic import staged
 from multiplayer_wan.settings import Settings, read_json
 from multiplayer_wan.world.game import Game
 from multiplayer_wan.world.state import Actions, States

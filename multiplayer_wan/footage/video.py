@@ -9,9 +9,9 @@ from typing import Self
 
 import numpy as np
 
+from multiplayer_wan.atomic import staged
 from multiplayer_wan.errors import InputError, MpwanError
 from multiplayer_wan.footage import ffmpeg
-from multiplayer_wan.footage.atomic import staged
 from multiplayer_wan.footage.fit import Size
 
 

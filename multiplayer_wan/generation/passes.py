@@ -36,6 +36,7 @@ class _Replayed:
     def __init__(self, function: Callable[[], Any], pool: object) -> None:
         self._function, self._pool = function, pool
         self._graph: torch.cuda.CUDAGraph | None = None
+        self._result: Any = None
 
     def __call__(self) -> Any:
         if self._graph is not None:
@@ -62,7 +63,7 @@ class CachedPasses:
         self._inputs = latents, timesteps
         run_block = compiled(Block.forward) if compile else Block.__call__
         arguments = (latents, timesteps, self.plan, self.cache.contexts)
-        self._predict: Callable[[], Tensor] = partial(transformer, *arguments, None, run_block)
+        self._predict: Callable[[], Tensor] = partial(transformer.forward, *arguments, None, run_block)
         self._commit: Callable[[], object] = partial(
             transformer.run_blocks, *arguments, self.cache.ring.keep, run_block
         )

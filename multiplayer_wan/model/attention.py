@@ -82,7 +82,7 @@ def _key_lists(rule: np.ndarray, layout: Layout) -> dict[tuple[int, int], list[t
     """Queries, keys and mask of each stream's chunk, by their sizes. Keys that need the mask come last."""
     query_sizes, key_run = layout.query_sizes, run_of_token(layout.key_sizes)
     query_ends = query_sizes.cumsum()
-    lists = defaultdict(list)
+    lists: dict[tuple[int, int], list[tuple[np.ndarray, ...]]] = defaultdict(list)
     for sample, allowed in enumerate(rule):
         for run in np.flatnonzero(query_sizes)[:: layout.chunk]:
             reads = allowed[run : run + layout.chunk]

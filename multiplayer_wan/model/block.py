@@ -99,7 +99,7 @@ class Block(DiTBlock):
         x = x + gate2 * self._feed_forward(modulate(self.norm2(x), shift2, scale2))
         return x, hubs, History(joint, axes)
 
-    def keys_of(self, attention: nn.Module, tokens: Tensor) -> KeysValues:
+    def keys_of(self, attention: CrossAttention, tokens: Tensor) -> KeysValues:
         """Keys and values of text or button tokens [lists, tokens, D]."""
         values = attention.v(tokens)
         return KeysValues(self._heads(attention.norm_k(attention.k(tokens)), values.dtype), self._heads(values))
@@ -130,7 +130,9 @@ class Block(DiTBlock):
         views, hubs = attention.o(plan.attention.joint(q, fresh, past).flatten(-2)).split(split, 1)
         return views.unflatten(1, x.shape[1:4]), hubs, fresh
 
-    def _read(self, attention: nn.Module, x: Tensor, source: Tensor | KeysValues | None, bias: Tensor | None) -> Tensor:
+    def _read(
+        self, attention: CrossAttention, x: Tensor, source: Tensor | KeysValues | None, bias: Tensor | None
+    ) -> Tensor:
         """Cross-attention: each view, or each chunk of a view, reads its own list of text or button tokens."""
         assert source is not None and bias is not None
         k, v = self.keys_of(attention, source) if isinstance(source, Tensor) else source

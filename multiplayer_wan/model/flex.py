@@ -25,7 +25,7 @@ class FlexAttention(NamedTuple):
             return torch.from_numpy(array).to(time_bias.device)
 
         sizes = layout.query_sizes, layout.key_sizes
-        lengths = tuple(int(size.sum()) for size in sizes)
+        lengths = int(sizes[0].sum()), int(sizes[1].sum())
         query_run, key_run = (on_device(np.pad(run_of_token(size), (0, -size.sum() % BLOCK))).int() for size in sizes)
         queries, keys = (on_device(tile_cover(size, np.arange(size.sum()) // BLOCK)) for size in sizes)
         allowed = on_device(rule)

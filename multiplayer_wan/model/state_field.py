@@ -113,7 +113,7 @@ class StateField(nn.Module):
             # Cells that are neighbours in a row stay neighbours in the table; rows and planes are scattered.
             cells = _corners(u / level.cell, v / level.cell)
             places = [((i + (j * 2_654_435_761 ^ plane * 805_459_861)) % level.rows, weight) for i, j, weight in cells]
-            features.append(sum(_rows(table, place) * weight for place, weight in places))  # type: ignore[arg-type]
+            features.append(sum(_rows(table, place) * weight for place, weight in places))
         return depth, features
 
     def _players(self, sight: Sight, rays: Tensor, depth: Tensor) -> list[Tensor]:

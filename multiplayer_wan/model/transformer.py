@@ -139,7 +139,7 @@ class Transformer(WanModel):
     def contexts(self, plan: Plan, text: Tensor | None, histories: Sequence[History] | None = None) -> list[Context]:
         """For passes in which each block works out its own text and button keys."""
         shared = (*self.embed_text(text), self.embed_buttons(plan))
-        return [Context(*shared, history) for history in histories or [None] * len(self.blocks)]
+        return [Context(*shared, histories[layer] if histories else None) for layer in range(len(self.blocks))]
 
     def embed_text(self, embeddings: Tensor | None) -> tuple[Tensor | None, Tensor | None]:
         """Tokens [B * P, tokens, D] and their attention bias."""

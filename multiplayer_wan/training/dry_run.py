@@ -15,8 +15,8 @@ from multiplayer_wan.training.setup import Setup
 
 GIB = 2**30
 # Tensors as wide as the model that a compiled block holds for each token in its backward pass, apart from the two
-# as wide as the feed-forward layer. Fitted to peaks measured on an H100.
-BLOCK_TENSORS, ACTION_TENSORS = 18, 16
+# as wide as the feed-forward layer. Their sum is fitted to the peak of multics-lora on an H100.
+BLOCK_TENSORS, ACTION_TENSORS = 31, 28
 
 
 @dataclass(frozen=True)

@@ -12,15 +12,16 @@ from safetensors.torch import load_file
 from torch import Tensor
 from tqdm import tqdm
 
+from multiplayer_wan.atomic import staged
 from multiplayer_wan.checkpoint.folder import LEVEL
 from multiplayer_wan.checkpoint.wan import WanParts
 from multiplayer_wan.checkpoint.writing import write_tensors
 from multiplayer_wan.errors import InputError
-from multiplayer_wan.footage.atomic import staged
 from multiplayer_wan.footage.episode import Episode, find_episodes
 from multiplayer_wan.footage.layout import episode_name, visible
 from multiplayer_wan.footage.segments import Segment, SegmentIndex, segment_path
 from multiplayer_wan.model.device import fastest_dtype
+from multiplayer_wan.training.processes import meet
 from multiplayer_wan.training.setup import Setup
 from multiplayer_wan.world.sight import surfaces_seen
 
@@ -39,20 +40,20 @@ def encode(setup: Setup, processes: Accelerator) -> int:
     """Returns how many segments this process had to encode."""
     folder, count = cache_folder(setup), 0
     if not setup.is_encoded:
-        with processes.main_process_first():
-            if SegmentIndex.read(folder) is None:
-                if folder.exists() and visible(folder):
-                    raise InputError(f"{folder}: holds other files; encode to a new or empty folder")
-                setup.index.replace(episodes={}).write(folder)
+        if processes.is_main_process and SegmentIndex.read(folder) is None:
+            if folder.exists() and visible(folder):
+                raise InputError(f"{folder}: holds other files; encode to a new or empty folder")
+            setup.index.replace(episodes={}).write(folder)
+        meet(processes)
         count = _encode_segments(setup, processes)
-        processes.wait_for_everyone()
+        meet(processes)
         if processes.is_main_process and SegmentIndex.read(folder) != setup.index:
             setup.index.write(folder)
         if processes.is_main_process and setup.level:
             setup.level.save(folder / LEVEL)
     if setup.config.text_dim:
         _encode_captions(setup, processes)
-    processes.wait_for_everyone()
+    meet(processes)
     return count
 
 

@@ -20,7 +20,7 @@ from multiplayer_wan.training import run_folder
 from multiplayer_wan.training.judge_footage import CROP, JudgeFootage
 from multiplayer_wan.training.judge_losses import detector_loss, probe_loss
 from multiplayer_wan.training.recipe import Run
-from multiplayer_wan.training.setup import _held_out
+from multiplayer_wan.training.setup import held_out_episodes
 from multiplayer_wan.training.small_run import Outcome, run_small
 
 CALIBRATION_BATCHES = 48
@@ -91,7 +91,7 @@ def _episodes(recipe: JudgesRecipe) -> tuple[list[Episode], list[Episode], list[
     for episode in episodes.values():
         if episode.game != first.game:
             raise InputError(f"{episode.folder}: is of another game than {first.folder}")
-    if not (held_out := _held_out(cast(Any, recipe), list(episodes))):
+    if not (held_out := held_out_episodes(recipe, list(episodes))):
         raise InputError(f"{recipe.data}: the judges need an episode to train on and another held out to check them")
     parts = ["detector"] * all(seen_boxes(episode, episode.size) is not None for episode in episodes.values())
     parts += ["probe"] * bool(first.game.buttons or first.game.axes)

@@ -4,13 +4,10 @@ import re
 from collections.abc import Mapping
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.distributed.tensor import DTensor, distribute_tensor
 
-from multiplayer_wan.model.transformer import Transformer
-from multiplayer_wan.training.recipe import Recipe
-
-TABLE_RATE = 0.02
+from multiplayer_wan.training.recipe import Run
 
 
 def whole(tensor: Tensor) -> Tensor:
@@ -25,9 +22,9 @@ def _placed_like(tensor: Tensor, like: Tensor) -> Tensor:
 
 
 class Learner:
-    def __init__(self, transformer: Transformer, recipe: Recipe) -> None:
+    def __init__(self, network: nn.Module, recipe: Run) -> None:
         self._recipe = recipe
-        self.weights = {name: weight for name, weight in transformer.named_parameters() if weight.requires_grad}
+        self.weights = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
         self.average = {name: weight.detach().clone() for name, weight in self.weights.items() if recipe.ema}
         matrices = {
             name: weight
@@ -39,9 +36,11 @@ class Learner:
         adam = torch.optim.AdamW(others.items(), recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True)
         self._optimizers: list[tuple[torch.optim.Optimizer, float]] = [(adam, recipe.learning_rate)]
         if tables:  # a row is seldom seen and its gradient is tiny, so it needs a larger rate and a smaller epsilon
-            lookup = torch.optim.AdamW(tables.items(), TABLE_RATE, (0.9, 0.99), eps=1e-12, weight_decay=0, fused=True)
-            self._optimizers.append((lookup, TABLE_RATE))
-        if matrices:
+            lookup = torch.optim.AdamW(
+                tables.items(), recipe.table_rate, (0.9, 0.99), eps=1e-12, weight_decay=0, fused=True
+            )
+            self._optimizers.append((lookup, recipe.table_rate))
+        if matrices and recipe.muon_rate:
             muon = torch.optim.Muon(matrices.items(), recipe.muon_rate, recipe.weight_decay)
             self._optimizers.append((muon, recipe.muon_rate))
 

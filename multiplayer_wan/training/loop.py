@@ -26,7 +26,7 @@ from multiplayer_wan.training.encoding import encode
 from multiplayer_wan.training.learner import Learner, whole
 from multiplayer_wan.training.network import Network, choose_trained, starting_transformer
 from multiplayer_wan.training.objective import FlowMatching, Objective
-from multiplayer_wan.training.processes import start_processes, stop_requests
+from multiplayer_wan.training.processes import meet, start_processes, stop_requests
 from multiplayer_wan.training.recipe import Recipe
 from multiplayer_wan.training.samples import write_sample
 from multiplayer_wan.training.setup import Setup
@@ -53,11 +53,13 @@ def train(recipe: Recipe) -> Outcome:
         raise InputError(
             f"batch: {recipe.batch} clips cannot be shared evenly by {accelerator.num_processes} processes"
         )
-    accelerator.wait_for_everyone()
+    meet(accelerator)
     with run_folder.claimed(recipe) if accelerator.is_main_process else nullcontext():
         encode(setup, accelerator)
         try:
-            return Trainer(setup, accelerator, step).run()
+            outcome = Trainer(setup, accelerator, step).run()
+            meet(accelerator)
+            return outcome
         finally:
             for tracker in accelerator.trackers:
                 tracker.finish()
@@ -124,7 +126,7 @@ class Trainer:
             for numbers in self._shares(step * recipe.batch, recipe.batch)
         )
         # Workers leave the process group, so that Ctrl-C reaches only the loop, which saves before it stops them.
-        options = {
+        options: dict[str, Any] = {
             "timeout": LOADER_TIMEOUT,
             "worker_init_fn": lambda _: os.setpgrp(),
             "multiprocessing_context": "fork",

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Collection
 from contextlib import nullcontext
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -94,10 +95,9 @@ class Network(nn.Module):
             if compile:
                 block.forward = partial(compiled(Block.forward, fullgraph=device.type == "cuda"), block)
         if compile and transformer.config.state_field:
-            field = transformer.state_field
-            field.forward, field.detail = (
-                partial(compiled(step), field) for step in (StateField.forward, StateField.detail)
-            )  # type: ignore[method-assign]
+            field: Any = transformer.state_field
+            field.forward = partial(compiled(StateField.forward), field)
+            field.detail = partial(compiled(StateField.detail), field)
         for part in (*transformer.blocks, self):  # block by block, so that no process ever holds all of a sharded model
             self._place(part, shard)
 

@@ -67,11 +67,19 @@ class FlowMatching:
                 ring.begin(batch.controls[span])
             timesteps = LEVELS * sigma[..., span]
             prediction = self._network(noisy, timesteps, batch.controls[span], batch.text, ring, hold if ring else None)
-            yield ((prediction.float() - target).square().mean((2, 4, 5)) * share[..., span]).sum((1, 2))
+            yield (self._errors(prediction.float(), target) * share[..., span]).sum((1, 2))
             if ring:  # only now, because the backward pass may have had to read the ring again
                 while fresh:
                     ring.keep(*fresh.popitem())
                 ring.advance()
+
+    def _errors(self, prediction: Tensor, target: Tensor) -> Tensor:
+        """[B, P, F]"""
+        errors = (prediction - target).square().mean((2, 4, 5))
+        for side in (4, 5) if self._recipe.edge_loss else ():
+            ours, theirs = (picture.diff(dim=side).abs() for picture in (prediction, target))
+            errors = errors + self._recipe.edge_loss * (ours - theirs).square().mean((2, 4, 5))
+        return errors
 
     def _draw(self, seed: int, config: ModelConfig, frames: int) -> tuple[Tensor, Tensor]:
         """One clip's sigma for each frame, shared by all players, and the factor on its loss."""

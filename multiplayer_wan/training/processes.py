@@ -22,6 +22,11 @@ def start_processes(recipe: Recipe) -> Accelerator:
     return Accelerator(cpu=on_cpu, mixed_precision="no", log_with=tracker, project_dir=str(recipe.out))
 
 
+def meet(accelerator: Accelerator) -> None:
+    """Waits for every process. Accelerate's own barrier fails for CPU processes on a machine that has a GPU."""
+    accelerator.reduce(torch.zeros(1, device=accelerator.device)).item()
+
+
 @contextmanager
 def stop_requests() -> Iterator[threading.Event]:
     """Turns Ctrl-C and SIGTERM into a request. Repeats are harmless, because launchers pass the same signal on."""

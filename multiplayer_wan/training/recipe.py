@@ -54,6 +54,7 @@ class Run(Settings):
 
     learning_rate: PositiveFloat = 1e-4
     muon_rate: PositiveFloat | None = None  # if set, the blocks' matrices are trained by Muon at this rate
+    table_rate: PositiveFloat = 0.02  # for the state field's lookup tables
     warmup: NonNegativeInt = 0
     decay: float = Field(
         default=0.0, ge=0, le=1
@@ -95,6 +96,7 @@ class Recipe(Run):
     camera_dropout: Share = 0.0
     clean_chunks: Share = 0.0  # the share of chunks left clean, as history is in generation
     given_first: float = Field(default=1.0, ge=0, le=1)  # the share of clips whose first frame is given
+    edge_loss: NonNegativeFloat = 0.0  # asks for edges as strong as the target's, which squared error alone blurs
     weighted_loss: bool = True  # Wan's weights, which favour middling noise
 
     batch: PositiveInt = 1  # clips in a step, over all processes

@@ -9,17 +9,17 @@ from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
+from multiplayer_wan.atomic import staged
 from multiplayer_wan.checkpoint.weights import Weights
 from multiplayer_wan.checkpoint.writing import write_tensors
 from multiplayer_wan.errors import InputError
-from multiplayer_wan.footage.atomic import staged
 from multiplayer_wan.footage.layout import visible
-from multiplayer_wan.training.recipe import Recipe
+from multiplayer_wan.training.recipe import Run
 
 RECIPE, STATE, MODEL, SAMPLES = "run.yaml", "state.safetensors", "model", "samples"
 
 
-def saved_step(recipe: Recipe) -> int:
+def saved_step(recipe: Run) -> int:
     """Where the run in `out` stands. Refuses a folder that holds anything else."""
     out = recipe.out
     if not (out / STATE).exists():
@@ -43,7 +43,7 @@ def saved_step(recipe: Recipe) -> int:
 
 
 @contextmanager
-def claimed(recipe: Recipe) -> Iterator[None]:
+def claimed(recipe: Run) -> Iterator[None]:
     """Holds the folder against other runs."""
     recipe.out.mkdir(parents=True, exist_ok=True)
     try:
@@ -56,7 +56,7 @@ def claimed(recipe: Recipe) -> Iterator[None]:
         yield
 
 
-def write_state(recipe: Recipe, step: int, tensors: Mapping[str, Tensor]) -> None:
+def write_state(recipe: Run, step: int, tensors: Mapping[str, Tensor]) -> None:
     """One file, renamed into place, so a save either happened or did not."""
     with staged(recipe.out / STATE) as path:
         write_tensors(
@@ -64,5 +64,5 @@ def write_state(recipe: Recipe, step: int, tensors: Mapping[str, Tensor]) -> Non
         )
 
 
-def read_state(recipe: Recipe) -> Weights:
+def read_state(recipe: Run) -> Weights:
     return Weights.read(recipe.out / STATE)

@@ -14,7 +14,7 @@ from multiplayer_wan.footage.fit import fit_game
 from multiplayer_wan.footage.layout import episode_name
 from multiplayer_wan.footage.segments import Encoding, Segment, SegmentIndex, segment_path
 from multiplayer_wan.model.config import ModelConfig
-from multiplayer_wan.training.recipe import Recipe
+from multiplayer_wan.training.recipe import Recipe, Run
 from multiplayer_wan.world.game import Game
 from multiplayer_wan.world.level import Level
 
@@ -51,7 +51,14 @@ class Setup:
         _check_lengths(recipe, config, index.encoding)
         base = (start and start.base) or (WAN if config.codec == "wan" or config.text_dim else None)
         return cls(
-            recipe, config, game, base, index, encoded is not None, _held_out(recipe, list(index.episodes)), level
+            recipe,
+            config,
+            game,
+            base,
+            index,
+            encoded is not None,
+            held_out_episodes(recipe, list(index.episodes)),
+            level,
         )
 
     def config_at(self, step: int) -> ModelConfig:
@@ -98,7 +105,7 @@ def _check_lengths(recipe: Recipe, config: ModelConfig, encoding: Encoding) -> N
             raise InputError(f"{recipe.data}: was encoded for clips of at most {encoding.frames} latent frames")
 
 
-def _held_out(recipe: Recipe, names: list[str]) -> tuple[str, ...]:
+def held_out_episodes(recipe: Run, names: list[str]) -> tuple[str, ...]:
     if isinstance(recipe.held_out, int):
         return tuple(names[len(names) - min(recipe.held_out, len(names) // 2) :])
     if unknown := set(recipe.held_out) - set(names):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, Self, cast
+from typing import Literal, Self
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from multiplayer_wan.footage.layout import episode_name
 from multiplayer_wan.training.match_log import MatchLog, level_of
 from multiplayer_wan.training.recipe import Run
 from multiplayer_wan.training.run_folder import MODEL
-from multiplayer_wan.training.setup import _held_out
+from multiplayer_wan.training.setup import held_out_episodes
 from multiplayer_wan.training.simulator_counts import count
 from multiplayer_wan.training.simulator_losses import combat_loss, combat_prior, movement_loss
 from multiplayer_wan.training.small_run import Outcome, run_small
@@ -56,7 +56,7 @@ class Logs:
         for episode in episodes.values():
             if episode.game != first.game:
                 raise InputError(f"{episode.folder}: is of another game than {first.folder}")
-        held_out = _held_out(cast(Any, recipe), list(episodes))
+        held_out = held_out_episodes(recipe, list(episodes))
         training = [MatchLog.read(episode) for name, episode in episodes.items() if name not in held_out]
         if not any(log.survives.any() for log in training):
             raise InputError(f"{recipe.data}: nobody is alive for two frames in a row, so there is nothing to learn")

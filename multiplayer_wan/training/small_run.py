@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
@@ -29,10 +28,9 @@ def run_small(
     export: Callable[[dict[str, Tensor]], dict[str, float]],
 ) -> Outcome:
     """Start the run in `recipe.out`, or continue it. `export` writes the weights and returns their held-out scores."""
-    run: Any = recipe
-    outcome, learner = Outcome(run_folder.saved_step(run)), Learner(network, run)  # type: ignore[arg-type]
+    outcome, learner = Outcome(run_folder.saved_step(recipe)), Learner(network, recipe)
     if outcome.step:
-        learner.restore(run_folder.read_state(run))
+        learner.restore(run_folder.read_state(recipe))
     last = min(recipe.steps, recipe.stop_after or recipe.steps)
     progress = tqdm(total=recipe.steps, initial=outcome.step, unit="step", mininterval=1)
 
@@ -40,7 +38,7 @@ def run_small(
         outcome.validation[outcome.step] = export(learner.weights | learner.average)
         progress.set_postfix(outcome.validation[outcome.step], refresh=False)
 
-    with run_folder.claimed(run), stop_requests() as stop, progress:
+    with run_folder.claimed(recipe), stop_requests() as stop, progress:
         if outcome.step >= last:
             finish()  # an earlier try may have been killed between the state and the model
         while outcome.step < last and not outcome.interrupted:
@@ -50,7 +48,7 @@ def run_small(
             learner.update(outcome.step)
             outcome.step, outcome.interrupted = outcome.step + 1, stop.is_set()
             if outcome.interrupted or outcome.step == last or outcome.step % recipe.save_every == 0:
-                run_folder.write_state(run, outcome.step, learner.state())
+                run_folder.write_state(recipe, outcome.step, learner.state())
                 finish()
             progress.update()
     return outcome

@@ -6,18 +6,14 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
+from multiplayer_wan.atomic import staged
 from multiplayer_wan.errors import InputError
 
 
 def write_whole(path: Path, contents: bytes) -> None:
     """What was at `path` stays until the new file is complete."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
-    try:
+    with staged(path) as partial:
         partial.write_bytes(contents)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:

@@ -111,6 +111,26 @@ def record(players: Players = 4, seed: Seed = 0, json_file: Json = None) -> None
     _report(bench_record(players, seed=seed), json_file)
 
 
+@bench.command()
+def simulator(
+    players: Players = 4,
+    worlds: Annotated[int, typer.Option(min=1, help="Stepped as one batch.")] = 1,
+    seed: Seed = 0,
+    json_file: Json = None,
+) -> None:
+    """A step of the small model's simulator.
+
+    Example: mpwan bench simulator --players 20
+    """
+    from multiplayer_wan.checkpoint.folder import read_level
+    from multiplayer_wan.checkpoint.hub import SMALL_MODEL, locate
+    from multiplayer_wan.evaluation.bench_simulator import bench_simulator
+    from multiplayer_wan.world.simulator import Simulator
+
+    folder = locate(SMALL_MODEL, [])
+    _report(bench_simulator(Simulator.load(folder), read_level(folder), players, worlds, seed=seed), json_file)
+
+
 @bench.command("import")
 def import_(json_file: Json = None) -> None:
     """Importing recordings, beside ffmpeg alone.

@@ -44,9 +44,9 @@ def evaluate(
     files = [file for file in (json_file, html_file) if file]
     _refuse_unwritable(files)
 
+    from multiplayer_wan.atomic import staged
     from multiplayer_wan.evaluation import evaluate as evaluation
     from multiplayer_wan.evaluation.report import report, summary
-    from multiplayer_wan.footage.atomic import staged
 
     values = {"rollouts": rollouts, "seconds": seconds, "poses": poses, "steps": steps, "judges": judges}
     values |= {"frechet": frechet, "samples": samples, "endurance": endurance, "seed": seed, "device": device}
@@ -79,21 +79,6 @@ def label(
     job = ImportJob(str(source), out, report=typer.echo)
     label(job, read_judges(judges, choose_device(device)))
     typer.echo(f"{out}: {len(job.added)} model-labelled episodes added, {len(job.kept)} already there")
-
-
-def train_judges(values: object, path: Path, dry_run: bool) -> None:
-    """`mpwan train` for a recipe of this kind."""
-    from multiplayer_wan.training import judges
-
-    recipe = judges.JudgesRecipe.parse(values, path)
-    if dry_run:
-        return typer.echo(judges.describe(recipe))
-    outcome = judges.train_judges(recipe)
-    for step, scores in outcome.validation.items():
-        typer.echo(f"Held out at step {step}: {', '.join(f'{name} {score:.3f}' for name, score in scores.items())}")
-    typer.echo(f"{recipe.out / 'model'}: step {outcome.step} of {recipe.steps}")
-    if outcome.interrupted:
-        raise typer.Exit(130)
 
 
 def _refuse_unwritable(files: list[Path]) -> None:

@@ -1,11 +1,9 @@
 """`mpwan train`, `mpwan encode` and `mpwan push`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
-
-from multiplayer_wan.cli.commands.evaluate import train_judges
 
 app = typer.Typer()
 
@@ -28,10 +26,8 @@ def train(
     from multiplayer_wan.training.recipe import Recipe, read_recipe
 
     values, path = read_recipe(recipe, [*(changes or ()), *([] if seed is None else [f"seed={seed}"])])
-    if values.get("kind") == "simulator":
-        return _train_simulator(values, path, dry_run)
-    if values.get("kind") == "judges":
-        return train_judges(values, path, dry_run)
+    if values.get("kind") in ("simulator", "judges"):
+        return _train_small(values, path, dry_run)
     settings = Recipe.parse(values, path)
     if dry_run:
         from multiplayer_wan.training.dry_run import describe
@@ -47,22 +43,31 @@ def train(
     outcome, processes = loop.train(settings), PartialState()
     for step, loss in outcome.validation.items():
         processes.print(f"Held-out loss at step {step}: {loss:.4f}")
+    if outcome.losses:
+        waiting = outcome.loader_seconds / outcome.step_seconds
+        processes.print(
+            f"{outcome.step_seconds / len(outcome.losses):.3f} s a step, {waiting:.1%} of it waiting for clips"
+        )
     processes.print(f"{settings.out / 'model'}: step {outcome.step} of {settings.steps}")
-    processes.wait_for_everyone()
     processes.destroy_process_group()
     if outcome.interrupted:
         raise typer.Exit(130)
 
 
-def _train_simulator(values: object, path: Path, dry_run: bool) -> None:
-    from multiplayer_wan.training.simulator import SimulatorRecipe, describe, train_simulator
+def _train_small(values: dict, path: Path, dry_run: bool) -> None:
+    from multiplayer_wan.training import judges, simulator
 
-    recipe = SimulatorRecipe.parse(values, path)
+    kinds: dict[str, Any] = {
+        "simulator": (simulator.SimulatorRecipe, simulator.describe, simulator.train_simulator),
+        "judges": (judges.JudgesRecipe, judges.describe, judges.train_judges),
+    }
+    settings, describe, run = kinds[values["kind"]]
+    recipe = settings.parse(values, path)
     if dry_run:
         return typer.echo(describe(recipe))
-    outcome = train_simulator(recipe)
-    for step, losses in outcome.validation.items():
-        typer.echo(f"Held-out loss at step {step}: {', '.join(f'{name} {loss:.4f}' for name, loss in losses.items())}")
+    outcome = run(recipe)
+    for step, scores in outcome.validation.items():
+        typer.echo(f"Held out at step {step}: {', '.join(f'{name} {score:.3f}' for name, score in scores.items())}")
     typer.echo(f"{recipe.out / 'model'}: step {outcome.step} of {recipe.steps}")
     if outcome.interrupted:
         raise typer.Exit(130)
@@ -84,7 +89,7 @@ def encode(recipe: RecipeName, changes: Changes = None) -> None:
     count = encoding.encode(setup, processes)
     total = sum(map(len, setup.index.episodes.values()))
     typer.echo(f"{encoding.segments_folder(setup)}: {total} segments, {count} newly encoded by this process")
-    processes.end_training()
+    processes.state.destroy_process_group()
 
 
 @app.command()

@@ -4,8 +4,8 @@ import shutil
 from functools import partial
 from pathlib import Path
 
+from multiplayer_wan.atomic import staged
 from multiplayer_wan.errors import InputError
-from multiplayer_wan.footage.atomic import staged
 from multiplayer_wan.footage.importers import ImportJob, SourcePlayer, importer
 from multiplayer_wan.footage.layout import episode_name, find_episodes, find_game_file, find_recordings, visible
 from multiplayer_wan.footage.ticks import read_log

@@ -117,7 +117,7 @@ def _load(path: Path, key: str, shape: tuple[int | None, ...]) -> Any:
         raise InputError(f"{path}: missing, truncated, or holds more than tensors") from None
     if not shape:
         return content
-    tensor = content.get(key) if isinstance(content, dict) else content
+    tensor: Any = content.get(key) if isinstance(content, dict) else content
     fits = isinstance(tensor, Tensor) and tensor.ndim == len(shape)
     if not fits or any(wanted not in (None, size) for wanted, size in zip(shape, tensor.shape, strict=True)):
         raise InputError(f"{path}: expected {key or 'a tensor'} of shape {[size or 'any' for size in shape]}")

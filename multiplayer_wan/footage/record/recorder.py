@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
+from multiplayer_wan.atomic import staged
 from multiplayer_wan.errors import InputError, MpwanError
-from multiplayer_wan.footage.atomic import staged
 from multiplayer_wan.footage.episode_writer import EpisodeWriter, refuse_other_game, write_episode
 from multiplayer_wan.footage.record.match import BUTTONS, FPS, Control, Frame, Match, Status
 from multiplayer_wan.footage.record.network import isolation_command

@@ -1,0 +1,12 @@
+# Adds the state field to the published weights. It starts at zero, and needs poses but no level mesh.
+start: TencentARC/Multics
+model: {state_field: true}
+train: lora
+curriculum: [{frames: 21}]
+steps: 3000
+batch: 4
+learning_rate: 1.0e-4
+warmup: 100
+decay: 0.2
+checkpointing: true
+offload: true
