@@ -45,7 +45,7 @@ def read_model(source: str | Path, *, plain_wan: bool = False) -> Model:
 
 
 def read_description(source: str | Path) -> Manifest:
-    """What `read_model` would give, but for the weights, none of which are downloaded."""
+    """What `read_model` would give, but for the weights. Only an unknown copy of Multics or Wan is downloaded."""
     if not is_local(source) and source in _KNOWN:
         config, game = _KNOWN[source]
         return Manifest(model=config, game=game, base=source)

@@ -13,7 +13,7 @@ from multiplayer_wan.model.block import Block
 from multiplayer_wan.model.cache import Cache
 from multiplayer_wan.model.compiling import compiled
 from multiplayer_wan.model.controls import Controls
-from multiplayer_wan.model.device import has_triton
+from multiplayer_wan.model.device import has_triton, keep_freed_memory
 from multiplayer_wan.model.plan import AttentionPlanner
 from multiplayer_wan.model.transformer import Transformer
 
@@ -61,6 +61,8 @@ class CachedPasses:
         latents = torch.zeros(batch, players, config.channels, frames, *config.latent_size, device=device)
         timesteps = torch.zeros(batch, players, frames, device=device)
         self._inputs = latents, timesteps
+        if compile:
+            keep_freed_memory(device)
         run_block = compiled(Block.forward) if compile else Block.__call__
         arguments = (latents, timesteps, self.plan, self.cache.contexts)
         self._predict: Callable[[], Tensor] = partial(transformer.forward, *arguments, None, run_block)

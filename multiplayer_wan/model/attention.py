@@ -4,6 +4,7 @@ Queries, keys and values are [batch, tokens, heads, d] unless stated.
 """
 
 from collections import defaultdict
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -42,7 +43,8 @@ def _attend_heads_first(q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor
     logits = (q * q.shape[-1] ** -0.5) @ k.mT
     with torch.no_grad():  # adding a constant changes no gradient
         logits.unflatten(2, (sets, -1))[..., unbiased:].add_(bias)
-    return logits.softmax(-1, dtype=v.dtype) @ v
+    in_place = not (logits.requires_grad or torch.compiler.is_compiling())
+    return (torch.softmax(logits, -1, out=logits) if in_place else logits.softmax(-1, dtype=v.dtype)) @ v
 
 
 def attend_along_time(q: Tensor, fresh: KeysValues, past: KeysValues | None, bias: Tensor) -> Tensor:
@@ -126,10 +128,13 @@ def plan_gather(packed_rule: bytes, layout: Layout, heads: int, d: int, device: 
 
 
 def _attend_gathered(gather: Gather, q: Tensor, *keys_and_values: Tensor) -> Tensor:
-    def in_buckets(sources: tuple[Tensor, ...], rows: Tensor, counts: list[int]) -> list[Tensor]:
-        x = torch.cat(sources, 1) if len(sources) > 1 else sources[0]
-        parts = zip(x.flatten(0, 2).index_select(0, rows).split(counts), gather.biases, strict=True)
-        return [part.unflatten(0, (len(bias), gather.heads, -1)) for part, bias in parts]
+    def in_buckets(sources: tuple[Tensor, ...], rows: Tensor, counts: list[int]) -> Iterator[Tensor]:
+        x = (torch.cat(sources, 1) if len(sources) > 1 else sources[0]).flatten(0, 2)
+        # One gather has one backward. Without gradients, each bucket is gathered just in time and stays in the cache.
+        lazily = (x.index_select(0, part) for part in rows.split(counts))
+        parts = x.index_select(0, rows).split(counts) if x.requires_grad else lazily
+        for part, bias in zip(parts, gather.biases, strict=True):
+            yield part.unflatten(0, (len(bias), gather.heads, -1))
 
     buckets = zip(
         in_buckets((q,), gather.queries, gather.query_counts),

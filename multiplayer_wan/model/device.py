@@ -1,5 +1,7 @@
 """Where to compute, and in what precision."""
 
+import ctypes
+import platform
 import shutil
 from importlib.util import find_spec
 
@@ -36,3 +38,11 @@ def has_triton(device: torch.device) -> bool:
 
 def can_compile(device: torch.device) -> bool:
     return has_triton(device) if device.type == "cuda" else bool(shutil.which("g++"))
+
+
+def keep_freed_memory(device: torch.device) -> None:
+    """For long CPU runs: glibc would hand each tensor over 32 MB back to the system, and fault it in again."""
+    if device.type == "cpu" and platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4  # from malloc.h
+        ctypes.CDLL(None).mallopt(mmap_max, 0)
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)

@@ -19,7 +19,7 @@ from multiplayer_wan.model.attention import GatheredAttention
 from multiplayer_wan.model.block import Block, History
 from multiplayer_wan.model.compiling import compiled
 from multiplayer_wan.model.controls import Controls
-from multiplayer_wan.model.device import can_compile, fastest_dtype
+from multiplayer_wan.model.device import can_compile, fastest_dtype, keep_freed_memory
 from multiplayer_wan.model.flex import FlexAttention
 from multiplayer_wan.model.ring import Ring
 from multiplayer_wan.model.state_field import StateField
@@ -89,6 +89,8 @@ class Network(nn.Module):
             self._run_block = partial(checkpoint, Block.__call__, use_reentrant=False)
         compile = device.type == "cuda" and can_compile(device) if recipe.compile is None else recipe.compile
         self._attention = FlexAttention.plan if compile and device.type == "cuda" else GatheredAttention.plan
+        if compile:
+            keep_freed_memory(device)
         for block in transformer.blocks:
             if block.has_camera:
                 block.camera_dropout.p = recipe.camera_dropout
