@@ -4,11 +4,11 @@ train: lora
 curriculum: [{frames: 4}]
 clean_chunks: 0.3
 weighted_loss: false
-steps: 200
+steps: 150
 batch: 2
 micro_batch: 2
 learning_rate: 2.0e-3
 warmup: 10
 decay: 0.5
-save_every: 100
+save_every: 150
 sample_frames: 35
