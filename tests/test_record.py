@@ -131,10 +131,13 @@ def test_seen_boxes_hold_that_player_where_the_camera_puts_them(episode, logs):
                 left, right = round(128 * box["left"]), round(128 * (box["left"] + box["width"]))
                 tints[box["player"]] += list(views[viewer, frame, top:bottom, left:right].reshape(-1, 3))
     assert len(errors) > 300 and np.median(errors) < 1
-    for player in range(3):  # green, red and blue
+    colours = np.array([list(bytes.fromhex(colour[1:])) for colour in episode.colours])
+    plain = np.flatnonzero(np.diff(np.sort(colours))[:, -1] > 90)  # those with one dominant channel
+    assert len(set(colours[plain].argmax(1))) >= 2
+    for player in plain:
         pixels = np.array(tints[player], int)
         strong = pixels[np.diff(np.sort(pixels))[:, -1] > 45]
-        assert np.bincount(strong.argmax(1)).argmax() == (1, 0, 2)[player]
+        assert np.bincount(strong.argmax(1)).argmax() == colours[player].argmax()
 
 
 @needs_engine

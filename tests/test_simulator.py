@@ -234,7 +234,7 @@ def test_a_stopped_run_continues_to_the_same_model(tmp_path, episodes):
     for video in data.rglob("*.mp4"):
         video.write_bytes(b"")
     assert "with a level mesh" in train(data, tmp_path / "whole", "--dry-run").output
-    assert "Held-out loss at step 6" in train(data, tmp_path / "whole").output
+    assert "Held out at step 6" in train(data, tmp_path / "whole").output
     assert "step 2 of 6" in train(data, tmp_path / "parts", "stop_after=2").output
     train(data, tmp_path / "parts")
     assert fingerprint(tmp_path / "parts/model") == fingerprint(tmp_path / "whole/model")
