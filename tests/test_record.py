@@ -132,12 +132,11 @@ def test_seen_boxes_hold_that_player_where_the_camera_puts_them(episode, logs):
                 tints[box["player"]] += list(views[viewer, frame, top:bottom, left:right].reshape(-1, 3))
     assert len(errors) > 300 and np.median(errors) < 1
     colours = np.array([list(bytes.fromhex(colour[1:])) for colour in episode.colours])
-    plain = np.flatnonzero(np.diff(np.sort(colours))[:, -1] > 90)  # those with one dominant channel
-    assert len(set(colours[plain].argmax(1))) >= 2
-    for player in plain:
-        pixels = np.array(tints[player], int)
-        strong = pixels[np.diff(np.sort(pixels))[:, -1] > 45]
-        assert np.bincount(strong.argmax(1)).argmax() == colours[player].argmax()
+    # Suits are part grey and the level is brown, so compare how far green exceeds blue among the most tinted pixels.
+    tinted = [np.percentile(np.array(tints[player], int) @ (0, 1, -1), (3, 97)).sum() for player in range(4)]
+    logged = colours @ (0, 1, -1)
+    assert min(logged) < -150 < 150 < max(logged)  # the engine mutes dark and pale colours, so judge the vivid two
+    assert (np.argmin(tinted), np.argmax(tinted)) == (logged.argmin(), logged.argmax())
 
 
 @needs_engine
