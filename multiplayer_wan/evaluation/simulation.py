@@ -7,7 +7,7 @@ import torch
 
 from multiplayer_wan.errors import InputError
 from multiplayer_wan.footage.episode import Episode
-from multiplayer_wan.training.match_log import MatchLog, level_of
+from multiplayer_wan.training.match_log import MatchLog
 from multiplayer_wan.world.level import Level
 from multiplayer_wan.world.simulator import Simulator, senses
 from multiplayer_wan.world.simulator.parts import Bodies
@@ -24,7 +24,7 @@ def simulator_errors(simulator: Simulator, episodes: Sequence[Episode], seed: in
     for episode in episodes:
         if (episode.game.buttons, episode.game.axes, episode.game.fps) != (game.buttons, game.axes, game.fps):
             raise InputError(f"{episode.folder}: its buttons, axes or rate are not those of the simulator's game")
-    return log_errors(simulator, [(MatchLog.read(episode), level_of(episode)) for episode in episodes], seed)
+    return log_errors(simulator, [(MatchLog.read(episode), episode.level) for episode in episodes], seed)
 
 
 def log_errors(simulator: Simulator, logs: Sequence[tuple[MatchLog, Level | None]], seed: int = 0) -> dict[str, float]:

@@ -10,9 +10,7 @@ import pandas as pd
 
 from multiplayer_wan.errors import InputError
 from multiplayer_wan.footage.episode import Episode
-from multiplayer_wan.footage.layout import find_game_file
 from multiplayer_wan.footage.ticks import to_actions, to_states
-from multiplayer_wan.world.level import Level
 from multiplayer_wan.world.state import Actions, States
 from multiplayer_wan.world.world_state import FULL_HEALTH, WorldState
 
@@ -91,7 +89,3 @@ class MatchLog:
         blamed = np.where(oneself, points[:, None] < 0, points[:, None] > 0) & self.dies[..., None]
         blamed |= oneself & (self.damage < 0)[..., None]
         return np.where(blamed.any(-1, keepdims=True), blamed, alive[:, None])
-
-
-def level_of(episode: Episode) -> Level | None:
-    return Level.load(find_game_file(episode.folder).parent / episode.game.level) if episode.game.level else None

@@ -13,7 +13,7 @@ from torch import Tensor
 from multiplayer_wan.errors import InputError
 from multiplayer_wan.footage.episode import Episode, find_episodes
 from multiplayer_wan.footage.layout import episode_name
-from multiplayer_wan.training.match_log import MatchLog, level_of
+from multiplayer_wan.training.match_log import MatchLog
 from multiplayer_wan.training.recipe import Run
 from multiplayer_wan.training.run_folder import MODEL
 from multiplayer_wan.training.setup import held_out_episodes
@@ -60,7 +60,7 @@ class Logs:
         training = [MatchLog.read(episode) for name, episode in episodes.items() if name not in held_out]
         if not any(log.survives.any() for log in training):
             raise InputError(f"{recipe.data}: nobody is alive for two frames in a row, so there is nothing to learn")
-        level = level_of(first) if recipe.level_dropout < 1 else None
+        level = first.level if recipe.level_dropout < 1 else None
         return cls(first.game, level, training, [MatchLog.read(episodes[name]) for name in held_out])
 
 
