@@ -9,12 +9,12 @@ import numpy as np
 from multiplayer_wan.errors import InputError
 from multiplayer_wan.model.config import ModelConfig
 from multiplayer_wan.model.controls import Controls
-from multiplayer_wan.world.cameras import camera_features, camera_to_world
+from multiplayer_wan.world.cameras import camera_features, camera_to_world, eyes
 from multiplayer_wan.world.codes import assign_codes
 from multiplayer_wan.world.game import Game
 from multiplayer_wan.world.groups import GroupTracker
 from multiplayer_wan.world.level import Level
-from multiplayer_wan.world.sight import eyes, ray_bases, surface_table, surfaces_seen
+from multiplayer_wan.world.sight import ray_bases, surface_table, surfaces_seen
 from multiplayer_wan.world.state import Actions, States
 
 BODY_HEIGHT = 1.8  # metres, for games that state none
@@ -70,7 +70,7 @@ class Conditioner:
         first_pose = config.time_stride - 1 if self.latent_frame else 0
         posed = slice(first_pose, None, config.time_stride)  # each latent frame takes its last video frame's pose
         poses, membership = states[posed], self._groups.advance(states)
-        cameras = camera_to_world(poses, self._game.metres_per_unit)
+        cameras = camera_to_world(poses, self._game.metres_per_unit, self._game.camera)
         if self._origin is None and config.camera == "first_view":
             self._origin = cameras[0, 0]
         self._codes = assign_codes(membership[posed], config.code_pool, self._codes)
@@ -111,7 +111,7 @@ class Conditioner:
         height = game.body.height * metres if game.body else BODY_HEIGHT
         parts = [
             ray_bases(poses, game.camera).reshape(*poses.yaw.shape, 9),
-            eyes(poses) * metres,
+            eyes(poses, game.camera) * metres,
             poses.position * metres,
             poses.alive[..., None] * height,
             np.repeat(self._colours[:, None] / 127.5 - 1, len(poses), 1),

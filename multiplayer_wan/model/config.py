@@ -14,6 +14,16 @@ class MemoryLevel(Settings):
     rows: PositiveInt
 
 
+class Geometry(Settings):
+    """How tokens learn which place in the world they show. Wavelengths are in metres."""
+
+    flat: bool = False  # places differ in x and y only, as under a top-down camera
+    shortest: PositiveFloat = 2.0
+    longest: PositiveFloat = 128.0
+    share: float = Field(default=0.5, ge=0, le=1)  # of RoPE's row and column angles, the slowest, that turn by place
+    added: bool = False  # to those angles, with a gain that starts at zero, as trained weights need; False: instead
+
+
 class ModelConfig(Settings):
     # The backbone: Wan2.2-TI2V-5B.
     dim: PositiveInt = 3072
@@ -51,12 +61,16 @@ class ModelConfig(Settings):
     # Cameras and the hierarchy.
     camera: Literal["world", "first_view", "none"] = "world"
     communication: Literal["hierarchy", "global", "all", "none"] = "hierarchy"
+    groups: Literal["published", "sight"] = "published"
+    mates: NonNegativeInt = 4  # in a group by sight, unless the player sees more
     local_hubs: NonNegativeInt = 5
     global_hubs: NonNegativeInt = 6
-    hub_clock: Literal["frame", "list"] = "frame"
+    hub_clock: Literal["frame", "list", "chunk"] = "frame"
     code_pool: PositiveInt = 10  # 1: players carry no code
     code_strength: NonNegativeFloat = 1.0
     draws_dead: bool = False  # False: a dead or absent player's view is blank and nobody reads it
+
+    geometry: Geometry | None = None
 
     # The world state, drawn into each camera.
     state_field: bool = False
@@ -113,7 +127,7 @@ class ModelConfig(Settings):
 
     @property
     def needs_poses(self) -> bool:
-        return self.camera != "none" or self.state_field
+        return self.camera != "none" or self.state_field or self.geometry is not None or self.groups == "sight"
 
     def video_frames(self, latent_frames: int) -> int:
         return max(0, (latent_frames - 1) * self.time_stride + 1)

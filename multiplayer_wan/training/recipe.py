@@ -102,7 +102,11 @@ class Recipe(Run):
 
     text_dropout: Share = 0.1
     camera_dropout: Share = 0.0
-    clean_chunks: Share = 0.0  # the share of chunks left clean, as history is in generation
+    # What stands as finished chunks: the footage, the model's denoising of it, or the model's own rollout.
+    history: Literal["footage", "resampled", "rollout"] = "resampled"
+    clean_chunks: Share = 0.25  # the share of chunks that stand as history; in a rollout every chunk does in its turn
+    pure_noise: float = Field(default=0.0, ge=0, le=1)  # the share of chunks that start as the first sampling step does
+    stepwise: bool = False  # update the weights after every pass of a clip, not only after its last
     given_first: float = Field(default=1.0, ge=0, le=1)  # the share of clips whose first frame is given
     edge_loss: NonNegativeFloat = 0.0  # asks for edges as strong as the target's, which squared error alone blurs
     weighted_loss: bool = True  # Wan's weights, which favour middling noise

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from multiplayer_wan.world.game import Camera
 from multiplayer_wan.world.state import States
 
 POSITION_SCALE = 32.0  # metres; brings positions to about the size of a rotation's entries
@@ -23,13 +24,20 @@ def view_axes(states: States) -> np.ndarray:
     return axes
 
 
-def camera_to_world(states: States, metres_per_unit: float) -> np.ndarray:
+def eyes(states: States, camera: Camera) -> np.ndarray:
+    """float64 [P, n, 3]: where each camera is, in game units. A top-down one is a unit above the ground, z = 0."""
+    if camera.is_top_down:
+        return states.position * (1, 1, 0) + (0, 0, 1)
+    forwards, left, up = camera.offset
+    sideways = complex(forwards, left) * np.exp(1j * np.radians(states.yaw))
+    return states.position + np.stack([sideways.real, sideways.imag, states.eye_height + up], -1)
+
+
+def camera_to_world(states: States, metres_per_unit: float, camera: Camera | None = None) -> np.ndarray:
     """float64 [P, n, 4, 4]: a camera at each eye, in metres, looking along its own -Z."""
     cameras = np.tile(np.eye(4), (*states.yaw.shape, 1, 1))
     cameras[..., :3, :3] = view_axes(states)
-    cameras[..., :3, 3] = states.position
-    cameras[..., 2, 3] += states.eye_height
-    cameras[..., :3, 3] *= metres_per_unit
+    cameras[..., :3, 3] = eyes(states, camera or Camera()) * metres_per_unit
     return cameras
 
 

@@ -1,28 +1,69 @@
 """A game's description: the contents of `game.yaml`."""
 
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, model_validator
 
 from multiplayer_wan.settings import Settings, read_yaml
 
 MAX_PLAYERS = 32
+BODY_RADIUS, BODY_HEIGHT = 0.4, 1.8  # metres, for games that state no body
+PERSPECTIVE_KEYS, TOP_DOWN_KEYS = ("horizontal_fov", "vertical_fov", "pitch", "offset"), ("extent", "anchor", "turns")
 
 
 class Camera(Settings):
-    """Fields of view in degrees. `shear` is for engines that look up and down by sliding the picture."""
+    """Lengths are in game units, and angles in degrees."""
+
+    projection: Literal["perspective", "top_down"] = "perspective"
+    shows_self: bool | None = None  # None: unless the camera is in the player's head
 
     horizontal_fov: float = Field(default=90.0, gt=0, lt=180)
     vertical_fov: float = Field(default=58.72, gt=0, lt=180)
-    pitch: Literal["rotate", "shear"] = "rotate"
+    pitch: Literal["rotate", "shear"] = "rotate"  # `shear` is for engines that look up and down by sliding the picture
+    offset: tuple[float, float, float] = (0, 0, 0)  # from the eye: forwards, to the left and up, turning with the yaw
+
+    extent: tuple[PositiveFloat, PositiveFloat] | None = None  # across and down the picture
+    anchor: tuple[float, float] = (0.5, 0.5)  # where the player is, as shares of the picture from its top left
+    turns: bool = True  # up is the player's yaw; False: up is +Y
+
+    @property
+    def is_top_down(self) -> bool:
+        return self.projection == "top_down"
+
+    @property
+    def has_own_body(self) -> bool:
+        return self.is_top_down or any(self.offset) if self.shows_self is None else self.shows_self
+
+    @model_validator(mode="after")
+    def _keys_suit_the_projection(self) -> Self:
+        if self.is_top_down and self.extent is None:
+            raise ValueError("a top_down camera needs its extent: [across, down], in game units")
+        for key in PERSPECTIVE_KEYS if self.is_top_down else TOP_DOWN_KEYS:
+            if getattr(self, key) != type(self).model_fields[key].default:
+                raise ValueError(f"'{key}' means nothing to a camera whose projection is {self.projection}")
+        return self
 
 
 class Body(Settings):
-    """A player's size, in game units."""
+    """A player's size, in game units. With a length and a width it is a box that points along the yaw."""
 
     radius: PositiveFloat
     height: PositiveFloat
+    length: PositiveFloat | None = None
+    width: PositiveFloat | None = None
+
+    @property
+    def footprint(self) -> tuple[float, float]:
+        """The length and the width."""
+        return self.length or 2 * self.radius, self.width or 2 * self.radius
+
+    @model_validator(mode="before")
+    @classmethod
+    def _box_needs_no_radius(cls, values: Any) -> Any:
+        if isinstance(values, dict) and isinstance(values.get("width"), int | float):
+            return {"radius": values["width"] / 2, **values}
+        return values
 
 
 class Game(Settings):
@@ -35,6 +76,10 @@ class Game(Settings):
     metres_per_unit: PositiveFloat = 1.0
     level: str | None = None  # a mesh file, relative to game.yaml
     caption: str = ""
+
+    @property
+    def body_or_person(self) -> Body:
+        return self.body or Body(radius=BODY_RADIUS / self.metres_per_unit, height=BODY_HEIGHT / self.metres_per_unit)
 
     @model_validator(mode="after")
     def _names_are_distinct(self) -> Self:

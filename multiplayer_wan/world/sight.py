@@ -2,14 +2,28 @@
 
 import numpy as np
 
-from multiplayer_wan.world.cameras import view_axes
-from multiplayer_wan.world.game import Camera
+from multiplayer_wan.world.cameras import eyes, view_axes
+from multiplayer_wan.world.game import Camera, Game
 from multiplayer_wan.world.level import Level
 from multiplayer_wan.world.state import States
 
+UNKNOWN_DEPTH = 4.0  # body heights: where a ray is taken to end if no mesh stops it
+
 
 def ray_bases(states: States, camera: Camera) -> np.ndarray:
-    """float32 [P, n, 3, 3]: times (across, up, 1), each from -1 to 1 over the picture, it gives a pixel's ray."""
+    """float32 [P, n, 3, 3]: times (across, up, 1), each from -1 to 1 over the picture, it gives a pixel's ray.
+
+    A top-down camera's rays lead from its eye to the ground, and end there.
+    """
+    if camera.extent:
+        yaw = np.radians(states.yaw if camera.turns else np.full_like(states.yaw, 90))
+        cos, sin, zero = np.cos(yaw), np.sin(yaw), np.zeros_like(yaw)
+        right, up = (
+            np.stack([sin, -cos, zero], -1) * camera.extent[0],
+            np.stack([cos, sin, zero], -1) * camera.extent[1],
+        )
+        centre = right * (0.5 - camera.anchor[0]) + up * (camera.anchor[1] - 0.5) - (0, 0, 1)
+        return np.stack([right / 2, up / 2, centre], -1, dtype=np.float32)
     axes = view_axes(states)
     right, up, forward = axes[..., 0], axes[..., 1], -axes[..., 2]
     if camera.pitch == "shear":  # the picture stays upright and slides
@@ -25,14 +39,54 @@ def picture_points(size: tuple[int, int]) -> np.ndarray:
     return np.stack(np.broadcast_arrays(across, -down[:, None], 1), -1, dtype=np.float32).reshape(-1, 3)
 
 
-def eyes(states: States) -> np.ndarray:
-    """float64 [P, n, 3], in game units."""
-    return states.position + states.eye_height[..., None] * (0, 0, 1)
+def places_shown(
+    states: States, game: Game, size: tuple[int, int], level: Level | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The point at each pixel, float64 [P, n, h * w, 3] in game units, and bool [P, n, h * w]: whether it is known.
+
+    It is on the ground for a top-down camera, else on the level, else a fixed way along the pixel's ray.
+    """
+    origins, rays = eyes(states, game.camera)[:, :, None], picture_points(size) @ ray_bases(states, game.camera).mT
+    if game.camera.is_top_down:
+        return origins + rays, np.ones(rays.shape[:-1], bool)
+    depth = np.full(rays.shape[:-1], np.inf)
+    if level:
+        depth = level.cast(np.broadcast_to(origins, rays.shape).reshape(-1, 3), rays.reshape(-1, 3))[0]
+        depth = depth.reshape(rays.shape[:-1])
+    known = np.isfinite(depth)
+    guess = UNKNOWN_DEPTH * game.body_or_person.height / np.linalg.norm(rays, axis=-1)
+    return origins + rays * np.where(known, depth, guess)[..., None], known
+
+
+def project(points: np.ndarray, states: States, camera: Camera) -> tuple[np.ndarray, np.ndarray]:
+    """Where points [P or 1, n, K, 3] fall in each picture, and how far ahead they are (1 for a top-down camera).
+
+    The first result is [P, n, K, 2]: shares of the picture from its top left, or NaN behind the camera.
+    """
+    offsets = points - eyes(states, camera)[:, :, None]
+    if camera.is_top_down:
+        offsets[..., 2] = -1
+    local = offsets @ np.linalg.inv(ray_bases(states, camera).astype(np.float64)).mT
+    depth = local[..., 2]
+    return 0.5 + local[..., :2] * (0.5, -0.5) / np.where(depth > 1e-9, depth, np.nan)[..., None], depth
+
+
+def in_picture(shares: np.ndarray) -> np.ndarray:
+    """bool [...], from the first result of `project`."""
+    return ((shares >= 0) & (shares < 1)).all(-1)
+
+
+def is_unobstructed(points: np.ndarray, states: States, camera: Camera, level: Level | None) -> np.ndarray:
+    """bool [P, n, K]: whether the level leaves each eye a line to points [P or 1, n, K, 3], which may lie on it."""
+    origins, ends = np.broadcast_arrays(eyes(states, camera)[:, :, None], points)
+    if level is None or camera.is_top_down:
+        return np.ones(ends.shape[:-1], bool)
+    return level.cast(origins.reshape(-1, 3), (ends - origins).reshape(-1, 3))[0].reshape(ends.shape[:-1]) > 0.99
 
 
 def surfaces_seen(level: Level, states: States, camera: Camera, size: tuple[int, int]) -> np.ndarray:
     """int32 [P, n, h * w]: the triangle at each pixel, or -1."""
-    points, origins = picture_points(size), eyes(states).astype(np.float32)
+    points, origins = picture_points(size), eyes(states, camera).astype(np.float32)
     views = [
         level.first_triangles(origin.repeat(len(points), 0), (points @ bases.mT).reshape(-1, 3))
         for origin, bases in zip(origins, ray_bases(states, camera), strict=True)
