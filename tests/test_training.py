@@ -331,3 +331,14 @@ def test_a_faulty_recipe_is_refused_before_anything_is_written(tmp_path, change,
     with pytest.raises(InputError, match=message):
         train(quick(tmp_path / "run", change))
     assert not (tmp_path / "run").exists()
+
+
+def test_stepwise_updates_after_every_part_and_resumes_exactly(tmp_path):
+    changes = ("stepwise=true", "history=footage", "curriculum=[{frames: 4, page: 2}]", "steps=3")
+    train(quick(tmp_path / "whole", *changes))
+    assert state(tmp_path / "whole")["step/patch_embedding.weight"] == 3 * 2
+    for stop in ("stop_after=1", "stop_after=3"):
+        train(quick(tmp_path / "parts", *changes, stop))
+    torch.testing.assert_close(state(tmp_path / "parts"), state(tmp_path / "whole"), **EXACT)
+    with pytest.raises(InputError, match="set micro_batch=2"):
+        train(quick(tmp_path / "split", *changes, "micro_batch=1"))

@@ -81,7 +81,9 @@ def _encode_segments(setup: Setup, processes: Accelerator) -> int:
     work = [(name, number) for name, lengths in index.episodes.items() for number in range(len(lengths))]
     share = np.array_split(np.arange(len(work)), processes.num_processes)[processes.process_index]
 
-    mesh = _digest(setup.level.triangles.tobytes()) if setup.level and config.scene_memory else None
+    reads_mesh = (config.scene_memory or config.geometry) and not index.game.camera.is_top_down
+    level = setup.level if reads_mesh else None
+    mesh = _digest(level.triangles.tobytes()) if level else None
     episode, count = None, 0
     for item in tqdm(share, "encoding", unit="segment", leave=False, disable=not processes.is_main_process or None):
         name, number = work[item]
@@ -100,10 +102,10 @@ def _encode_segments(setup: Setup, processes: Accelerator) -> int:
         else:
             latents = codec().encode(frames).transpose(1, 2).to("cpu", torch.bfloat16)
         segment, surfaces = _segment(episode, start, span, lead_in, stamp), None
-        if setup.level and config.scene_memory:
+        if level:
             poses = segment.states[segment.lead_in :: config.time_stride]
-            surfaces = torch.from_numpy(surfaces_seen(setup.level, poses, index.game.camera, config.latent_size))
-            surfaces = surfaces.short() if len(setup.level.triangles) < 2**15 else surfaces
+            surfaces = torch.from_numpy(surfaces_seen(level, poses, index.game.camera, config.latent_size))
+            surfaces = surfaces.short() if len(level.triangles) < 2**15 else surfaces
         segment.write(path, latents, surfaces=surfaces)
         count += 1
     return count

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from accelerate import Accelerator
 from accelerate.utils import gather_object
+from torch import Tensor
 from tqdm import tqdm
 
 from multiplayer_wan.errors import InputError, MpwanError
@@ -49,6 +50,8 @@ def train(recipe: Recipe) -> Outcome:
         raise InputError(
             f"batch: {recipe.batch} clips cannot be shared evenly by {accelerator.num_processes} processes"
         )
+    if recipe.stepwise and (clips := recipe.batch // accelerator.num_processes) > recipe.micro_batch:
+        raise InputError(f"stepwise: a process must hold all of its clips at once; set micro_batch={clips}")
     meet(accelerator)
     with run_folder.claimed(recipe) if accelerator.is_main_process else nullcontext():
         encode(setup, accelerator)
@@ -117,24 +120,30 @@ class Trainer:
         recipe, step, accelerator = self.recipe, self.outcome.step, self.accelerator
         config = self.transformer.config = self.setup.config_at(step)
         self.network.train()
-        losses = []
-        for batch in batches:
+        losses = [torch.zeros(len(batch.names), device=accelerator.device) for batch in batches]
+        for batch, total in zip(batches, losses, strict=True):
             torch.manual_seed(batch.seeds[0])  # dropout follows the clip, not the history of the run
-            total = torch.zeros(len(batch.names), device=accelerator.device)
             with nullcontext() if batch is batches[-1] or recipe.shard else accelerator.no_sync(self.network):
-                for loss in self.objective.losses(batch, config, recipe.stage_at(step).page):
-                    (loss.sum() * accelerator.num_processes / recipe.batch).backward()
-                    total += loss.detach()
-            losses.append(total)
-        clip_losses, norm = torch.cat(losses), self.learner.clip_gradients()
-        mine = torch.stack([clip_losses.mean(), norm, norm.new_tensor(stop.is_set())])
-        loss, gradient_norm, stopping = accelerator.reduce(mine, "mean").tolist()
-        if not np.isfinite([loss, gradient_norm]).all():
-            self._refuse(zip((name for batch in batches for name in batch.names), clip_losses.tolist(), strict=True))
-        self.learner.update(step)
+                for part in self.objective.losses(batch, config, recipe.stage_at(step).page):
+                    (part.sum() * accelerator.num_processes / recipe.batch).backward()
+                    total += part.detach()
+                    if recipe.stepwise:
+                        loss, gradient_norm, stopping = self._update(batches, losses, stop)
+        if not recipe.stepwise:
+            loss, gradient_norm, stopping = self._update(batches, losses, stop)
         self.outcome.step, self.outcome.interrupted = step + 1, stopping > 0
         self.outcome.losses.append(loss)
         accelerator.log({"loss": loss, "gradient_norm": gradient_norm, "rate": recipe.rate_factor(step)}, step + 1)
+
+    def _update(self, batches: list[Batch], losses: list[Tensor], stop: threading.Event) -> list[float]:
+        """Returns the means over all processes of the step's loss so far, the gradient's norm and the wish to stop."""
+        clip_losses, norm = torch.cat(losses), self.learner.clip_gradients()
+        mine = torch.stack([clip_losses.mean(), norm, norm.new_tensor(stop.is_set())])
+        means = self.accelerator.reduce(mine, "mean").tolist()
+        if not np.isfinite(means).all():
+            self._refuse(zip((name for batch in batches for name in batch.names), clip_losses.tolist(), strict=True))
+        self.learner.update(self.outcome.step)
+        return means
 
     def _refuse(self, clips: Iterable[tuple[str, float]]) -> None:
         everyone = gather_object(list(clips))

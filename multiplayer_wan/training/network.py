@@ -27,7 +27,7 @@ from multiplayer_wan.model.transformer import Transformer
 from multiplayer_wan.training.recipe import Recipe
 from multiplayer_wan.training.setup import Setup
 
-_SMALL_PARTS = r"\.cam_[qk]\.|hub_embed|keyboard_embedding|state_field"
+_SMALL_PARTS = r"\.cam_[qk]\.|hub_embed|keyboard_embedding|state_field|geometry"
 _TRAINED = {"all": "", "attention": rf"_attn\.|action_mlp|{_SMALL_PARTS}", "lora": rf"\.lora_|{_SMALL_PARTS}"}
 _LORA_BACKBONE = r"(self|cross)_attn\.[qkvo]|ffn\.[02]"
 _LORA_ACTIONS = r"action_(temporal|cross)_attn\.[qkvo]|action_mlp\.[13]"
@@ -43,9 +43,9 @@ def starting_transformer(setup: Setup) -> tuple[Transformer, set[str], Start | N
     if not setup.recipe.start:
         transformer = Transformer(setup.config)
         for name, weight in transformer.named_parameters():
-            if re.search(
-                r"(\.o|ffn\.2|head\.head|to_pixels)\.(weight|bias)", name
-            ):  # every block starts as the identity
+            if name.startswith("geometry."):  # it sets its own start
+                continue
+            if re.search(r"(\.o|ffn\.2|head\.head|to_pixels)\.(weight|bias)", name):  # a block starts as the identity
                 nn.init.zeros_(weight)
             elif "hub_embed" in name:
                 nn.init.normal_(weight)

@@ -2,10 +2,10 @@
 
 import logging
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 from multiplayer_wan.checkpoint.adapt import config_for, game_after, inherited_settings
-from multiplayer_wan.checkpoint.folder import LEVEL, read_level
+from multiplayer_wan.checkpoint.folder import LEVEL, Manifest, read_level
 from multiplayer_wan.checkpoint.hub import locate
 from multiplayer_wan.checkpoint.reading import read_description
 from multiplayer_wan.checkpoint.wan import WAN
@@ -46,12 +46,15 @@ class Setup:
         encoded = SegmentIndex.read(recipe.data)
         index, has_poses = _encoded(recipe, encoded) if encoded else _episodes(recipe, settings)
         if not has_poses:
-            settings |= {"camera": "none", "state_field": False, "scene_memory": ()}
+            settings |= {"camera": "none", "state_field": False, "scene_memory": (), "geometry": None}
+            settings["groups"] = "published"
         level = read_level(recipe.data) if encoded else Episode.open(find_episodes(recipe.data)[0]).level
         if level is None and recipe.start and start and start.model.scene_memory and start.game.name == index.game.name:
             level = read_level(locate(recipe.start, [LEVEL]))
-        if level is None:
+        if level is None and not index.game.camera.is_top_down:
             settings["scene_memory"] = ()
+        if settings.get("geometry") is not None:
+            settings["geometry"] = _geometry(recipe, start, index.game)
         game = game_after(start.game, index.game) if start else index.game
         if start and recipe.distill:
             game = student_game(recipe, start.game, game)
@@ -81,6 +84,13 @@ class Setup:
 
     def config_at(self, step: int) -> ModelConfig:
         return self.config.replace(window=self.recipe.stage_at(step).window or self.config.window)
+
+
+def _geometry(recipe: Recipe, start: Manifest | None, game: Game) -> dict[str, Any]:
+    """The recipe's keys over the start's. On weights that had none, it must begin by changing nothing."""
+    theirs = start and start.model.geometry
+    settings = dict(theirs or ()) | recipe.model.get("geometry", {}) | {"flat": game.camera.is_top_down}
+    return settings | {"added": True} if start and not theirs else settings
 
 
 def _has_captions(setup: Setup) -> bool:
