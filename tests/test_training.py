@@ -29,7 +29,9 @@ from multiplayer_wan.checkpoint.hub import locate
 from multiplayer_wan.checkpoint.judges import has_judges
 from multiplayer_wan.checkpoint.writing import push
 from multiplayer_wan.errors import InputError, MpwanError
+from multiplayer_wan.footage.episode import Episode
 from multiplayer_wan.footage.ffmpeg import probe
+from multiplayer_wan.footage.identity import fingerprint
 from multiplayer_wan.footage.importers import ImportJob, run_importer
 from multiplayer_wan.training import run_folder
 from multiplayer_wan.training.clips import Clips
@@ -342,3 +344,13 @@ def test_stepwise_updates_after_every_part_and_resumes_exactly(tmp_path):
     torch.testing.assert_close(state(tmp_path / "parts"), state(tmp_path / "whole"), **EXACT)
     with pytest.raises(InputError, match="set micro_batch=2"):
         train(quick(tmp_path / "split", *changes, "micro_batch=1"))
+
+
+def test_a_result_knows_the_episodes_that_it_and_its_start_were_trained_on(straight, tmp_path):
+    episodes = [Episode.open(FOOTAGE / name) for name in ("four-0", "four-1", "ten-0")]
+    marks = tuple(fingerprint(episode.actions, episode.states) for episode in episodes)
+    assert WorldModel.from_pretrained(straight[0] / "model").trained_on == marks[:2]
+    changes = (f"start={straight[0] / 'model'}", f"data={straight[0] / 'clips'}", "held_out=[four-0]", "steps=1")
+    train(quick(tmp_path / "run", *changes))
+    WorldModel.from_pretrained(tmp_path / "run/model").save_pretrained(tmp_path / "copy")
+    assert WorldModel.from_pretrained(tmp_path / "copy").trained_on == marks

@@ -27,6 +27,7 @@ class Model:
     weights: Weights
     base: str | None  # has the VAE and the text encoder
     folder: Path
+    trained_on: tuple[str, ...] = ()
 
 
 def shapes(config: ModelConfig) -> dict[str, Tensor]:

@@ -41,6 +41,7 @@ class Checkpoint:
     level: Level | None = None  # for scenes that bring none
     simulator: Simulator | None = None
     light_decoder: LightDecoder | None = None  # in place of the VAE's
+    trained_on: tuple[str, ...] = ()  # as in `Manifest`
     _last_texts: dict[str, Tensor] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -77,7 +78,7 @@ class Checkpoint:
         light = read_light_decoder(decoder, device, dtype or fastest_dtype(device)) if decoder else None
         transformer = _filled(model.config.replace(**changes), model.weights, device, dtype)
         transformer.shrink(memory)
-        return cls(transformer, model.game, base, read_level(model.folder), mover, light)
+        return cls(transformer, model.game, base, read_level(model.folder), mover, light, model.trained_on)
 
     @classmethod
     def from_wan(
@@ -117,7 +118,7 @@ class Checkpoint:
         """Write the whole model, any LoRA merged in, to a new or empty folder or over an earlier checkpoint."""
         if self.transformer.memory != "full":
             raise InputError('a model in 8 bits has lost precision; load it with memory="full" to save it')
-        manifest = Manifest(model=self.config, game=self.game, base=self.base)
+        manifest = Manifest(model=self.config, game=self.game, base=self.base, trained_on=self.trained_on)
         write_checkpoint(Path(folder), manifest, self.transformer.state_dict())
         if self.level:
             self.level.save(Path(folder, LEVEL))

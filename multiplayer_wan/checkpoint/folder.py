@@ -49,6 +49,7 @@ class Manifest(Settings):
     game: Game
     base: str | None = None  # the Hub id or folder that has the VAE and the text encoder
     start: Start | None = None
+    trained_on: tuple[str, ...] = ()  # `footage.identity.fingerprint` of each training episode, the start's included
 
     @classmethod
     def read(cls, folder: Path) -> Self | None:

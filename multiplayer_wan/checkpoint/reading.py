@@ -26,7 +26,7 @@ def read_model(source: str | Path, *, plain_wan: bool = False) -> Model:
     folder = locate(source, [*FILES, BACKBONE] if plain_wan else FILES)
     if manifest := Manifest.read(folder):
         weights = _with_lora(manifest, folder) if manifest.start else Weights.read(folder / WEIGHTS)
-        model = Model(manifest.model, manifest.game, weights, manifest.base, folder)
+        model = Model(manifest.model, manifest.game, weights, manifest.base, folder, manifest.trained_on)
     elif (folder / multics.WEIGHTS).exists():
         config, weights = multics.read_bundle(folder)
         model = Model(config, OPENCS2, weights, lasting_name(source), folder)

@@ -39,6 +39,7 @@ class SegmentIndex(Settings):
     game: Game
     encoding: Encoding
     episodes: dict[str, tuple[PositiveInt, ...]]  # each segment's video frames, not counting padding
+    fingerprints: dict[str, str] = {}  # noqa: RUF012 (by episode, where it was encoded from one)
 
     @classmethod
     def read(cls, folder: Path) -> Self | None:

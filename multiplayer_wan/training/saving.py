@@ -45,7 +45,9 @@ class Saver:
         if not self.is_main_process:
             return
         start = self.start if self.lora_settings else None
-        manifest = Manifest(model=setup.config_at(step - 1), game=setup.game, base=setup.base, start=start)
+        manifest = Manifest(
+            model=setup.config_at(step - 1), game=setup.game, base=setup.base, start=start, trained_on=setup.trained_on
+        )
         write_checkpoint(folder, manifest, tensors, self.lora_settings)
         if setup.level:
             setup.level.save(folder / LEVEL)

@@ -12,6 +12,7 @@ from multiplayer_wan.checkpoint.wan import WAN
 from multiplayer_wan.errors import InputError
 from multiplayer_wan.footage.episode import Episode, find_episodes
 from multiplayer_wan.footage.fit import fit_game
+from multiplayer_wan.footage.identity import fingerprint
 from multiplayer_wan.footage.layout import episode_name
 from multiplayer_wan.footage.segments import Encoding, Segment, SegmentIndex, read_part, segment_path
 from multiplayer_wan.model.config import ModelConfig
@@ -37,6 +38,7 @@ class Setup:
     level: Level | None
     keeps_game: bool  # the start was trained on this game, so its simulator, judges and bots still apply
     teacher: ModelConfig | None
+    trained_on: tuple[str, ...]
 
     @classmethod
     def check(cls, recipe: Recipe) -> Self:
@@ -61,6 +63,8 @@ class Setup:
         config = student_config(config_for(game, settings)) if recipe.distill else config_for(game, settings)
         _check_lengths(recipe, config, index.encoding)
         base = (start and start.base) or (WAN if config.codec == "wan" or config.text_dim else None)
+        held_out = held_out_episodes(recipe, list(index.episodes))
+        ours = [mark for name, mark in index.fingerprints.items() if name not in held_out]
         setup = cls(
             recipe,
             config,
@@ -68,10 +72,11 @@ class Setup:
             base,
             index,
             encoded is not None,
-            held_out_episodes(recipe, list(index.episodes)),
+            held_out,
             level,
             keeps_game=bool(start and _is_same_game(start.game, game)),
             teacher=teacher_config(recipe, start.model, config) if start and recipe.distill else None,
+            trained_on=tuple(dict.fromkeys([*(start.trained_on if start else ()), *ours])),
         )
         if setup.is_guided and not _has_captions(setup):
             logger.warning("%s: has no caption, so no guidance is distilled; set one in its game.yaml", recipe.data)
@@ -117,7 +122,7 @@ def _episodes(recipe: Recipe, settings: dict) -> tuple[SegmentIndex, bool]:
     frames = max(stage.frames for stage in recipe.curriculum)
     if config.codec == "pixels":
         frames = max(PIXEL_SEGMENT, 4 * frames)
-    span, episodes, first = config.video_frames(frames), {}, None
+    span, episodes, fingerprints, first = config.video_frames(frames), {}, {}, None
     for folder in find_episodes(recipe.data):
         episode = Episode.open(folder)
         kind = (fit_game(episode.game, episode.size, config.size), episode.states.has_poses)
@@ -128,9 +133,10 @@ def _episodes(recipe: Recipe, settings: dict) -> tuple[SegmentIndex, bool]:
         if length < 2:
             raise InputError(f"{folder}: has fewer than two frames of video")
         episodes[episode_name(folder)] = tuple(min(span, length - start) for start in range(0, length - 1, span))
+        fingerprints[episode_name(folder)] = fingerprint(episode.actions, episode.states)
     assert first
     encoding = Encoding(codec=config.codec, height=config.height, width=config.width, frames=frames)
-    return SegmentIndex(game=first[1][0], encoding=encoding, episodes=episodes), first[1][1]
+    return SegmentIndex(game=first[1][0], encoding=encoding, episodes=episodes, fingerprints=fingerprints), first[1][1]
 
 
 def _check_lengths(recipe: Recipe, config: ModelConfig, encoding: Encoding) -> None:
