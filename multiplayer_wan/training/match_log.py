@@ -82,9 +82,15 @@ class MatchLog:
         return -self.change("health") * self.survives
 
     @cached_property
+    def points_for_deaths(self) -> np.ndarray:
+        """The score gained before the next frame; none in a game where most points come while nobody dies."""
+        points = self.change("score") * self.at_risk
+        return points * (2 * np.count_nonzero(points[self.dies.any(1)]) >= np.count_nonzero(points))
+
+    @cached_property
     def suspects(self) -> np.ndarray:
         """bool [n, victim, cause]: who may be behind what happens next. Only a death's score narrows it down."""
-        alive, points = self.worlds.alive, self.change("score") * self.at_risk
+        alive, points = self.worlds.alive, self.points_for_deaths
         oneself = np.eye(alive.shape[1], dtype=bool)
         blamed = np.where(oneself, points[:, None] < 0, points[:, None] > 0) & self.dies[..., None]
         blamed |= oneself & (self.damage < 0)[..., None]

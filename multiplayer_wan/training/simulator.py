@@ -15,15 +15,15 @@ from multiplayer_wan.footage.episode import Episode, find_episodes
 from multiplayer_wan.footage.layout import episode_name
 from multiplayer_wan.training.match_log import MatchLog
 from multiplayer_wan.training.recipe import Run
-from multiplayer_wan.training.run_folder import MODEL
+from multiplayer_wan.training.run_folder import MODEL, saved_step
 from multiplayer_wan.training.setup import held_out_episodes
 from multiplayer_wan.training.simulator_counts import count
 from multiplayer_wan.training.simulator_losses import combat_loss, combat_prior, movement_loss
 from multiplayer_wan.training.small_run import Outcome, run_small
 from multiplayer_wan.world.game import Game
 from multiplayer_wan.world.level import Level
-from multiplayer_wan.world.simulator import Simulator
-from multiplayer_wan.world.simulator.config import Sizes
+from multiplayer_wan.world.simulator import CONFIG, Simulator
+from multiplayer_wan.world.simulator.config import SimulatorConfig, Sizes
 
 VALIDATION_BATCHES = 48
 
@@ -78,7 +78,7 @@ def train_simulator(recipe: SimulatorRecipe, logs: Logs | None = None) -> Outcom
     logs = logs or Logs.read(recipe)
     training, held_out = MatchLog.joined(logs.training), MatchLog.joined(logs.held_out)
     torch.manual_seed(recipe.seed)
-    simulator = Simulator(count(logs.training, logs.game, recipe.model, logs.level is not None)).train()
+    simulator = Simulator(_config(recipe, logs)).train()
 
     def loss(random: np.random.Generator) -> Tensor:
         level = None if random.random() < recipe.level_dropout else logs.level
@@ -96,6 +96,13 @@ def train_simulator(recipe: SimulatorRecipe, logs: Logs | None = None) -> Outcom
         return {name: float(np.mean([batch[name] for batch in batches])) for name in batches[0]}
 
     return run_small(recipe, simulator, loss, export)
+
+
+def _config(recipe: SimulatorRecipe, logs: Logs) -> SimulatorConfig:
+    """A run that continues keeps the counts that its weights were trained with."""
+    if saved_step(recipe) and (recipe.out / MODEL / CONFIG).exists():
+        return SimulatorConfig.load(recipe.out / MODEL / CONFIG)
+    return count(logs.training, logs.game, recipe.model, logs.level is not None)
 
 
 def _losses(

@@ -29,6 +29,10 @@ class Lattice(Settings):
         """int [..., 2]: the nearest cell to positions [..., 2 or 3]."""
         return np.rint((position[..., :2] - self.offset) / self.step).astype(int)
 
+    def snapped(self, position: np.ndarray) -> np.ndarray:
+        """Positions [..., 3] in the middle of their cells."""
+        return np.concatenate([self.place(self.cell(position)), position[..., 2:]], -1)
+
     def place(self, cell: np.ndarray) -> np.ndarray:
         """[..., 2]: the x and y of cells."""
         return cell * self.step + self.offset

@@ -10,8 +10,17 @@ from torch import Tensor, nn
 from multiplayer_wan.world.level import Level
 from multiplayer_wan.world.simulator import senses
 from multiplayer_wan.world.simulator.config import SimulatorConfig
-from multiplayer_wan.world.simulator.parts import Bodies, Controls, Places, flat, heading, only_where, perceptron
-from multiplayer_wan.world.world_state import FADING, faded
+from multiplayer_wan.world.simulator.parts import (
+    Bodies,
+    Controls,
+    Places,
+    flat,
+    heading,
+    only_where,
+    perceptron,
+    spatial,
+)
+from multiplayer_wan.world.world_state import FADING, LONG_AGO, faded
 
 NEAREST = 8  # of the walls' points and other players, how many a move is tested against
 OUT_OF_REACH = 1.5  # body radii between a move's end and a thing; beyond this it has no say
@@ -40,11 +49,13 @@ class Movement(nn.Module):
         """The next frame of those who live. `inputs` is [W, P, buttons + axes]."""
         config = self.config
         sensed = (around or bodies.surroundings(level, config)) if config.senses_level else None
-        facing = heading(bodies.yaw)
+        facing, newness = heading(bodies.yaw), (-bodies.age / 4).exp()
+        if config.starting_speed:  # logs without a respawn do not teach what newness means
+            bodies, newness = self._rolling(bodies, facing), torch.zeros_like(newness)
         velocity = (bodies.velocity / config.speed).clamp(-4, 4)
         own = flat(velocity) * facing.conj()
         stance = (bodies.eye_height - config.eye_height) / config.body.radius
-        motion = torch.stack([own.real, own.imag, velocity[..., 2], stance, (-bodies.age / 4).exp()], -1)
+        motion = torch.stack([own.real, own.imag, velocity[..., 2], stance, newness], -1)
         drive = self.drive(torch.cat([self.controls(bodies, inputs), motion], -1))
         wish = (own * (0.8 + drive[..., 2]) + 0.25 * flat(drive)) * facing * config.speed
 
@@ -53,8 +64,7 @@ class Movement(nn.Module):
             move = move * (move.abs() > AT_REST * config.speed)
             if level:
                 move *= torch.from_numpy(senses.is_clear(level, config.body, bodies.position.numpy(), move.numpy()))
-        sideways = torch.stack([move.real, move.imag, torch.zeros_like(move.real)], -1)
-        step, eye_height = self._lifted(sideways, bodies, torch.cat([motion[..., 2:4], drive[..., 5:]], -1), level)
+        step, eye_height = self._lifted(spatial(move), bodies, torch.cat([motion[..., 2:4], drive[..., 5:]], -1), level)
         return bodies._replace(
             position=bodies.position + step,
             velocity=step,
@@ -64,6 +74,12 @@ class Movement(nn.Module):
             age=bodies.age + 1,
             traces=faded(bodies.traces, inputs, self._fading),
         )
+
+    def _rolling(self, bodies: Bodies, facing: Tensor) -> Bodies:
+        """A player who has just spawned, or is seen for the first time, has no last move to take a velocity from."""
+        unknown = ((bodies.age == 0) | (bodies.age == LONG_AGO)) & ~bodies.velocity.any(-1)
+        start = self.config.starting_speed * facing * unknown
+        return bodies._replace(velocity=bodies.velocity + spatial(start))
 
     def _turn(self, axis: str, inputs: Tensor, learned: Tensor) -> Tensor:
         """These two axes are by definition the degrees turned. A game without them turns as the network learns."""

@@ -82,6 +82,11 @@ def flat(vectors: Tensor) -> Tensor:
     return torch.complex(vectors[..., 0], vectors[..., 1])
 
 
+def spatial(points: Tensor) -> Tensor:
+    """Complex numbers as level vectors [..., 3]."""
+    return torch.stack([points.real, points.imag, torch.zeros_like(points.real)], -1)
+
+
 def heading(degrees: Tensor) -> Tensor:
     radians = degrees.deg2rad()
     return torch.complex(radians.cos(), radians.sin())

@@ -10,13 +10,13 @@ import torch
 from torch import Tensor, nn
 
 from multiplayer_wan.errors import InputError
-from multiplayer_wan.settings import read_json
 from multiplayer_wan.world.files import read_arrays, write_arrays, write_whole
 from multiplayer_wan.world.game import MAX_PLAYERS
 from multiplayer_wan.world.level import Level
 from multiplayer_wan.world.simulator import senses
 from multiplayer_wan.world.simulator.combat import Combat
 from multiplayer_wan.world.simulator.config import SimulatorConfig
+from multiplayer_wan.world.simulator.grid_movement import GridMovement
 from multiplayer_wan.world.simulator.movement import Movement
 from multiplayer_wan.world.simulator.parts import Bodies
 from multiplayer_wan.world.state import Actions, States
@@ -31,7 +31,8 @@ class Simulator(nn.Module):
     def __init__(self, config: SimulatorConfig) -> None:
         super().__init__()
         self.config, self.game = config, config.game
-        self.movement, self.combat = Movement(config), Combat(config)
+        self.movement = GridMovement(config.grid, config.body) if config.grid else Movement(config)
+        self.combat = Combat(config)
         self._spawns, self._damages = np.array(config.spawns), np.array(config.damages)
         self._respawn_chances = np.array(config.respawn_chances)
         self.eval()
@@ -42,7 +43,7 @@ class Simulator(nn.Module):
         if not path.is_file():
             raise InputError(f"{folder}: has no {CONFIG}; train one with `mpwan train simulator data=DIR out=DIR`")
         with torch.random.fork_rng([]):
-            simulator = cls(SimulatorConfig.parse(read_json(path), path))
+            simulator = cls(SimulatorConfig.load(path))
         arrays = read_arrays(path.with_name(WEIGHTS))
         try:
             simulator.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
@@ -112,9 +113,10 @@ class Simulator(nn.Module):
         velocity = moved.velocity.numpy().astype(np.float64) * alive[..., None]
         health, score = self._fight(worlds, *self.combat.judge(bodies, inputs, around))
         survives = alive & (health > 0)
+        position, grid = worlds.position + velocity, self.config.grid
         after = replace(
             worlds,
-            position=worlds.position + velocity,
+            position=grid.lattice.snapped(position) if grid else position,
             yaw=np.where(alive, moved.yaw.numpy() % 360, worlds.yaw),
             pitch=np.where(alive, moved.pitch.numpy(), worlds.pitch),
             eye_height=np.where(alive, moved.eye_height.numpy(), worlds.eye_height),
@@ -172,11 +174,15 @@ class Simulator(nn.Module):
         config, spawns, chance, due = self.config, self._spawns, _chance(worlds, "place"), due.copy()
         if level and (inside := senses.is_inside(level, config.body, spawns[:, :3])).any():
             spawns = spawns[inside]
+        spawns, preferred = self._with_spare_cells(spawns), len(spawns)
         worlds = WorldState(**{name: array.copy() for name, array in vars(worlds).items()})
         while len(world := np.flatnonzero(due.any(1))):  # one player of each world at a time
             at = world, due[world].argmax(1)
             apart = np.linalg.norm(spawns[:, None, :3] - worlds.position[world, None], axis=-1)
-            crowd = ((apart < 3 * config.body.radius) & worlds.alive[world, None]).sum(-1)
+            crowd = ((apart < 1.5 * max(config.body.footprint)) & worlds.alive[world, None]).sum(-1)
+            if config.grid:  # a crowded spawn point is better than a spare cell, and that than a cell that is taken
+                taken = ((apart < config.grid.lattice.step / 2) & worlds.alive[world, None]).any(-1)
+                crowd += MAX_PLAYERS * ((np.arange(len(spawns)) >= preferred) + 2 * taken)
             free = (crowd == crowd.min(1, keepdims=True)).cumsum(1)
             chosen = spawns[(free > (chance[at] * free[:, -1])[:, None]).argmax(1)]
             values = {"position": chosen[:, :3], "yaw": chosen[:, 3], "pitch": 0, "eye_height": config.eye_height}
@@ -185,6 +191,13 @@ class Simulator(nn.Module):
                 getattr(worlds, name)[at] = value
             due[at] = False
         return worlds
+
+    def _with_spare_cells(self, spawns: np.ndarray) -> np.ndarray:
+        """On a grid, followed by cells of the floor: the logs may show fewer spawn points than there are players."""
+        if not (grid := self.config.grid):
+            return spawns
+        places = grid.lattice.place(np.array(grid.floor[:: max(1, len(grid.floor) // (2 * MAX_PLAYERS))]))
+        return np.concatenate([spawns, np.column_stack([places, np.resize(spawns[:, 2:], (len(places), 2))])])
 
 
 def _chance(worlds: WorldState, purpose: str) -> np.ndarray:
