@@ -18,9 +18,9 @@ from multiplayer_wan.errors import InputError, MpwanError
 from multiplayer_wan.evaluation import endurance
 from multiplayer_wan.evaluation import evaluate as evaluation
 from multiplayer_wan.evaluation.evaluate import Options, evaluate
-from multiplayer_wan.evaluation.picture import detail
 from multiplayer_wan.evaluation.rollouts import choose_stretches, open_episodes
 from multiplayer_wan.footage.episode import Episode
+from multiplayer_wan.measures.picture import detail
 from multiplayer_wan.world.game import Game
 
 ARENA = SHIPPED / "checkpoints" / SMALL_MODEL

@@ -6,11 +6,11 @@ import torch
 from footage_tools import FOOTAGE
 
 from multiplayer_wan.errors import MpwanError
-from multiplayer_wan.evaluation import picture
 from multiplayer_wan.evaluation.frechet import Dino, frechet_distance
 from multiplayer_wan.footage.episode import Episode
 from multiplayer_wan.footage.fit import fit_frames
 from multiplayer_wan.footage.truth import fit_boxes, settled
+from multiplayer_wan.measures import picture
 from multiplayer_wan.model.detector import match
 from multiplayer_wan.model.probe import agreement
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from multiplayer_wan.evaluation import picture
 from multiplayer_wan.evaluation.frechet import frechet_distance
 from multiplayer_wan.evaluation.rollouts import Rollout, evenly
+from multiplayer_wan.measures import picture
 from multiplayer_wan.model.judges import Judges
 from multiplayer_wan.model.probe import agreement, mean_agreement
 
