@@ -19,10 +19,17 @@ def schedule(config: ModelConfig, steps: int) -> tuple[Tensor, Tensor]:
     return sigmas, timesteps.floor() if config.truncate_timesteps else timesteps
 
 
+def clean_estimate(config: ModelConfig, latents: Tensor, prediction: Tensor, sigma: float | Tensor) -> Tensor:
+    """x0. Pixels are held to their range, or the model would be shown values that no footage has."""
+    clean = prediction if config.prediction == "clean" else latents - sigma * prediction
+    if config.codec != "pixels":
+        return clean
+    return clean.clamp(*((level - config.pixel_mean) / config.pixel_std for level in (0, 255)))
+
+
 def denoised(config: ModelConfig, latents: Tensor, prediction: Tensor, sigma: float, next_sigma: float) -> Tensor:
     """One Euler step."""
-    velocity = (latents - prediction) / sigma if config.prediction == "clean" else prediction
-    return latents.add(velocity, alpha=next_sigma - sigma)
+    return clean_estimate(config, latents, prediction, sigma).lerp(latents, next_sigma / sigma)
 
 
 class Kept(NamedTuple):

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-_ADAPTER = re.compile(r"action_|\.cam_[qk]\.|hub_embed|keyboard_embedding|state_field")
+_ADAPTER = re.compile(r"action_|\.cam_[qk]\.|hub_embed|keyboard_embedding|geometry|state_field")
+HUB_SEED_SCALE = 0.02
 _COPY_OF = {"action_temporal_attn": "self_attn", "action_cross_attn": "cross_attn"}
 
 
@@ -18,7 +19,8 @@ def is_adapter(key: str) -> bool:
 def fresh_adapters(expected: Mapping[str, Tensor], backbone: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Starting values for the adapters among `expected`, with which actions and cameras have no effect yet.
 
-    The action attentions are copies of the block's own with a zero output; camera maps and hub seeds are zero.
+    The action attentions are copies of the block's own with a zero output; camera maps are zero. Hub seeds
+    differ, or hubs that share a clock would stay copies of each other however long they trained.
     """
     dtype = backbone["head.head.weight"].dtype
     fresh = {}
@@ -26,7 +28,9 @@ def fresh_adapters(expected: Mapping[str, Tensor], backbone: Mapping[str, Tensor
         if not is_adapter(key):
             continue
         original = re.sub("|".join(_COPY_OF), lambda name: _COPY_OF[name[0]], key)
-        if re.search(r"\.o\.|\.cam_|hub_embed|state_field\.(to_|memory|cards)", key):
+        if "hub_embed" in key:
+            fresh[key] = HUB_SEED_SCALE * torch.randn(like.shape, dtype=dtype)
+        elif re.search(r"\.o\.|\.cam_|geometry\.(to_|gain)|state_field\.(to_|memory|cards)", key):
             fresh[key] = torch.zeros(like.shape, dtype=dtype)
         elif original in backbone:
             fresh[key] = backbone[original].clone()

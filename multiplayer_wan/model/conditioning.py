@@ -9,15 +9,17 @@ import numpy as np
 from multiplayer_wan.errors import InputError
 from multiplayer_wan.model.config import ModelConfig
 from multiplayer_wan.model.controls import Controls
+from multiplayer_wan.model.geometry import player_places, token_places
 from multiplayer_wan.world.cameras import camera_features, camera_to_world, eyes
 from multiplayer_wan.world.codes import assign_codes
 from multiplayer_wan.world.game import Game
 from multiplayer_wan.world.groups import GroupTracker
 from multiplayer_wan.world.level import Level
 from multiplayer_wan.world.sight import ray_bases, surface_table, surfaces_seen
+from multiplayer_wan.world.sight_groups import groups_by_sight
 from multiplayer_wan.world.state import Actions, States
 
-BODY_HEIGHT = 1.8  # metres, for games that state none
+GROUND = Level(np.eye(3)[None] * (1, 1, 0))  # what a top-down camera sees; only its plane is read
 SPAWN_FADE = 0.5  # seconds; games mark a new life with an effect that soon passes
 GREY = "#808080"
 
@@ -36,7 +38,9 @@ class Conditioner:
         if config.needs_poses and not lead_in.has_poses:
             raise InputError("the model is steered by cameras, but the logs have no x, y, z, yaw and pitch")
         self._config, self._trained_on, self._game, self._codes = config, trained_on, game, codes
-        self._colours = np.array([list(bytes.fromhex(colour[1:])) for colour in colours or [GREY] * lead_in.players])
+        levels = [list(bytes.fromhex(colour[1:])) for colour in colours or [GREY] * lead_in.players]
+        self._colours = np.array(levels) / 127.5 - 1
+        self._by_sight = np.zeros((lead_in.players, lead_in.players), bool)
         self._groups = GroupTracker(game, config.group_period * config.time_stride, lead_in)
         self._origin: np.ndarray | None = None
         self._recent = matched(Actions.idle(game, lead_in.players, 0), game, trained_on)
@@ -69,7 +73,12 @@ class Conditioner:
         config = self._config
         first_pose = config.time_stride - 1 if self.latent_frame else 0
         posed = slice(first_pose, None, config.time_stride)  # each latent frame takes its last video frame's pose
-        poses, membership = states[posed], self._groups.advance(states)
+        poses = states[posed]
+        if config.groups == "sight":
+            latent_frame = -((first_pose - np.arange(len(states))) // config.time_stride)
+            membership = self._groups_by_sight(poses, level)[latent_frame]
+        else:
+            membership = self._groups.advance(states)
         cameras = camera_to_world(poses, self._game.metres_per_unit, self._game.camera)
         if self._origin is None and config.camera == "first_view":
             self._origin = cameras[0, 0]
@@ -89,15 +98,32 @@ class Conditioner:
         )
         self._recent = known[-config.action_rows :]
         self.latent_frame += len(poses)
+        if config.groups == "sight":
+            controls = replace(controls, in_world=controls.present)
+        if config.geometry:
+            places = token_places(config, poses, self._game, level), player_places(poses, self._game, self._colours)
+            controls = replace(controls, places=places[0].swapaxes(0, 1)[None], players=places[1].swapaxes(0, 1)[None])
         if config.state_field:
             controls = self._with_bodies(controls, poses, self._seconds_alive(states)[:, posed])
         if config.scene_memory:
+            if self._game.camera.is_top_down:
+                level, surfaces = GROUND, np.zeros((*poses.yaw.shape, np.prod(config.latent_size)), np.int8)
             if level is None:
                 raise InputError("the model draws a level from its mesh, but neither scene nor checkpoint has one")
             surfaces = self._surfaces(level, poses, drawn) if surfaces is None else surfaces
             planes = _planes(level, self._game.metres_per_unit)
             controls = replace(controls, surfaces=surfaces.swapaxes(0, 1)[None], planes=planes)
         return controls, membership
+
+    def _groups_by_sight(self, poses: States, level: Level | None) -> np.ndarray:
+        """bool [F, P, P]. A decision covers its chunk's poses, and stands for the `group_period`."""
+        config = self._config
+        groups = groups_by_sight(poses, self._game, config.mates, level, config.chunk)
+        for frame in range(len(poses)):
+            if (self.latent_frame + frame) % config.group_period < config.chunk:
+                self._by_sight = groups[frame]
+            groups[frame] = self._by_sight
+        return groups
 
     def _seconds_alive(self, states: States) -> np.ndarray:
         """[P, n], for the next n frames; infinite for a player who has not been seen dead."""
@@ -108,18 +134,23 @@ class Conditioner:
 
     def _with_bodies(self, controls: Controls, poses: States, ages: np.ndarray) -> Controls:
         game, metres = self._game, self._game.metres_per_unit
-        height = game.body.height * metres if game.body else BODY_HEIGHT
+        bases, eye = ray_bases(poses, game.camera), eyes(poses, game.camera)
+        if game.camera.extent:  # the same picture from higher up, so that its rays are of about unit length
+            height = max(game.camera.extent) / 2
+            bases[..., :2, :] /= height
+            eye[..., 2] = height
         parts = [
-            ray_bases(poses, game.camera).reshape(*poses.yaw.shape, 9),
-            eyes(poses, game.camera) * metres,
+            bases.reshape(*poses.yaw.shape, 9),
+            eye * metres,
             poses.position * metres,
-            poses.alive[..., None] * height,
-            np.repeat(self._colours[:, None] / 127.5 - 1, len(poses), 1),
+            np.radians(poses.yaw[..., None]),
+            poses.alive[..., None] * game.body_or_person.height * metres,
+            np.repeat(self._colours[:, None], len(poses), 1),
             np.exp(-ages[..., None] / SPAWN_FADE),
             # What a player is doing is the last action row before the frame, whatever the model's look-ahead.
             controls.buttons[0, :, :, -1 - self._config.action_lookahead].swapaxes(0, 1),
         ]
-        return replace(controls, bodies=np.concatenate(parts, -1, dtype=np.float32).swapaxes(0, 1)[None])
+        return replace(controls, bodies=np.concatenate(parts, -1, dtype=np.float32).swapaxes(0, 1)[None], game=game)
 
     def _surfaces(self, level: Level, poses: States, drawn: Sequence[int] | None) -> np.ndarray:
         size, players = self._config.latent_size, list(range(poses.players) if drawn is None else drawn)

@@ -80,6 +80,7 @@ class ModelConfig(Settings):
     history_noise: float = Field(default=0.0, ge=0, lt=1)  # mixed into finished chunks, so that errors are not copied
     commit: bool = True  # False: the cache keeps the last step's keys, which saves a pass; for models distilled so
     prediction: Literal["velocity", "clean"] = "velocity"
+    precondition: bool = False  # scale the input by its share of signal, so that a narrow model is not swamped by noise
     shift: PositiveFloat = 5.0
     truncate_timesteps: bool = False
     steps: int = Field(default=50, ge=1, le=1000)

@@ -10,9 +10,11 @@ from typing import Self
 import numpy as np
 
 from multiplayer_wan.model.config import ModelConfig
+from multiplayer_wan.world.game import Game
 
 NO_ROW = -1
 NO_FRAME = -(2**40)  # older than any window
+_OF_A_VIEW = ("buttons", "axes", "camera", "present", "codes", "places", "surfaces")
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,11 +27,16 @@ class Controls:
     membership: np.ndarray  # bool [B, F, N, P]
     present: np.ndarray  # bool [B, F, P]; nobody reads a player who is not
     codes: np.ndarray  # int [B, F, P]
+    in_world: np.ndarray | None = None  # bool [B, F, N], for groups by sight: `present`, of the slots' own players
+    # For the geometry adapter.
+    places: np.ndarray | None = None  # float32 [B, F, P, tokens of a view, ...]
+    players: np.ndarray | None = None  # float32 [B, F, P, ...]
     # For the state field, in metres.
-    bodies: np.ndarray | None = None  # float32 [B, F, P, ...]: ray bases, eye, feet, height if drawn, and looks
+    bodies: np.ndarray | None = None  # float32 [B, F, P, ...]: ray bases, eye, feet, yaw, height if drawn, and looks
     surfaces: np.ndarray | None = None  # int [B, F, P, pixels]: each pixel's row of `planes`, or -1
     planes: np.ndarray | None = None  # the level's, and so alike across the batch
-    viewers: np.ndarray | None = None  # int [B, F, P]: whose views these are, where `bodies` has more players
+    game: Game | None = None  # for its camera and its bodies
+    viewers: np.ndarray | None = None  # int [B, F, P]: whose views these are, where `players` and `bodies` have more
 
     @classmethod
     def of_clip(
@@ -79,7 +86,12 @@ class Controls:
         return replace(parts[-1], **{name: np.concatenate(arrays, axis) for name, arrays in columns.items()})
 
     def _by_frame(self) -> dict[str, np.ndarray]:
-        return {name: array for name, array in vars(self).items() if array is not None and name != "planes"}
+        return {name: array for name, array in vars(self).items() if isinstance(array, np.ndarray) and name != "planes"}
+
+    @property
+    def whose_views(self) -> np.ndarray:
+        """int [B, F, P]"""
+        return np.indices(self.present.shape)[2] if self.viewers is None else self.viewers
 
     def __len__(self) -> int:
         return self.frames.shape[1]
@@ -90,10 +102,9 @@ class Controls:
     def of_views(self, players: Sequence[int]) -> Self:
         """Only these players' views. The others' bodies are still seen in them."""
         chosen = np.array(players, int)
-        viewers = np.indices(self.present.shape)[2] if self.viewers is None else self.viewers
-        arrays = {name: getattr(self, name) for name in ("buttons", "axes", "camera", "present", "codes", "surfaces")}
+        arrays = {name: getattr(self, name) for name in _OF_A_VIEW}
         taken = {name: array[:, :, chosen] for name, array in arrays.items() if array is not None}
-        return replace(self, **taken, membership=self.membership[..., chosen], viewers=viewers[:, :, chosen])
+        return replace(self, **taken, membership=self.membership[..., chosen], viewers=self.whose_views[:, :, chosen])
 
     def unseen(self, count: int) -> Self:
         """So many frames of the same shape that no frame can see."""

@@ -11,12 +11,14 @@ import torch
 from torch import Tensor
 
 from multiplayer_wan.model.attention import KeysValues
+from multiplayer_wan.model.bodies import Shape, Sight
 from multiplayer_wan.model.config import ModelConfig
 from multiplayer_wan.model.controls import NO_ROW, Controls
 from multiplayer_wan.model.device import sent
-from multiplayer_wan.model.rotation import frequencies, place_angles, stream_angles, turned_heads, turns
+from multiplayer_wan.model.geometry import Placed
+from multiplayer_wan.model.rotation import frequencies, picture_angles, stream_angles, turned_heads, turns
 from multiplayer_wan.model.rule import Layout, may_attend, visible
-from multiplayer_wan.model.state_field import Field, Sight
+from multiplayer_wan.model.state_field import Field
 from multiplayer_wan.world.sight import picture_points
 
 
@@ -46,6 +48,7 @@ class Plan(NamedTuple):
     axes: Tensor  # [B, P, F, 1, S * axes]
     buttons: ButtonRows
     field: Field | None = None
+    placed: Placed | None = None
     turned_heads: Callable[..., Tensor] = turned_heads  # or a kernel that does the same
 
 
@@ -87,16 +90,17 @@ def plan_pass(
 
 
 def plan_sight(config: ModelConfig, controls: Controls, device: torch.device) -> Sight:
-    assert controls.bodies is not None
+    assert controls.bodies is not None and controls.game
     bodies = sent(controls.bodies, device)
-    bases, eye, feet, height, looks = bodies.split([9, 3, 3, 1, 4 + config.buttons], -1)
-    viewers = sent(np.indices(controls.present.shape)[2] if controls.viewers is None else controls.viewers, device)
+    bases, eye, feet, yaw, height, looks = bodies.split([9, 3, 3, 1, 1, 4 + config.buttons], -1)
+    viewers = sent(controls.whose_views, device)
     surface = planes = None
     if controls.surfaces is not None and controls.planes is not None:
         planes = sent(controls.planes.T, device)
         surface = sent(np.where(controls.surfaces < 0, len(controls.planes) - 1, controls.surfaces), device).long()
     points = sent(picture_points(config.latent_size).T, device)
-    return Sight(points, viewers, bases.unflatten(-1, (3, 3)), eye, feet, height[..., 0], looks, surface, planes)
+    pose = bases.unflatten(-1, (3, 3)), eye, feet, yaw[..., 0]
+    return Sight(points, viewers, *pose, height[..., 0], looks, surface, planes, Shape.of(controls.game))
 
 
 def _hub_tokens(config: ModelConfig, layout: Layout) -> tuple[np.ndarray, np.ndarray]:
@@ -108,15 +112,18 @@ def _hub_tokens(config: ModelConfig, layout: Layout) -> tuple[np.ndarray, np.nda
     if config.hub_clock == "frame":
         return seed, np.concatenate([local_frame, global_frame])
     # The release lists all local hubs, then all global ones, and deals that list out evenly over the frames.
-    local_place = (local_frame * slots + slot) * config.local_hubs + local_row
-    place = np.concatenate([local_place, len(local_place) + np.arange(len(global_row))])
-    return seed, place * frames // len(place)
+    # Its generation lists one chunk at a time, and its training the whole clip.
+    span = frames if config.hub_clock == "list" else config.chunk
+    local_place = (local_frame % span * slots + slot) * config.local_hubs + local_row
+    global_place = span * slots * config.local_hubs + global_frame % span * config.global_hubs + global_row
+    first = np.concatenate([local_frame, global_frame]) // span * span
+    return seed, first + np.concatenate([local_place, global_place]) // max(1, sum(layout.sizes[layout.players :]))
 
 
 def _joint_turns(config: ModelConfig, controls: Controls, hub_frames: np.ndarray, device: torch.device) -> Tensor:
     codes = controls.codes.swapaxes(1, 2)
     stream = sent(turns(stream_angles(config, np.broadcast_to(controls.frames[:, None], codes.shape), codes)), device)
-    place = sent(turns(place_angles(config)), device)
+    place = sent(turns(picture_angles(config)), device)
     shape = (*codes.shape, len(place), -1, 2)
     players = torch.cat([stream[:, :, :, None].expand(shape), place.expand(shape)], -2).flatten(1, 3)
     hubs = sent(turns(np.pad(stream_angles(config, hub_frames), ((0, 0), (0, 2 * config.space_angles)))), device)

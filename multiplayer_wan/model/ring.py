@@ -79,6 +79,13 @@ class Ring:
 
     @torch.no_grad()
     def keep(self, layer: int, fresh: History) -> None:
+        """Of a pass that went on past the stretch, only the stretch is kept."""
+        count, sizes = len(self._frame_slots), np.array(self._layout.sizes)
+        if (frames := fresh.joint.keys.shape[1] // sizes.sum()) > count:
+            runs = np.arange(len(sizes) * frames) % frames < count
+            tokens = sent(np.flatnonzero(runs.repeat(sizes.repeat(frames))), self._frame_slots.device)
+            joint = KeysValues(*(part.index_select(1, tokens) for part in fresh.joint))
+            fresh = History(joint, fresh.axes and KeysValues(*(part[:, :count] for part in fresh.axes)))
         places = (self._token_slots, self._frame_slots)
         for ring, entries, place in zip(self.histories[layer], fresh, places, strict=True):
             for old, new in zip(ring or (), entries or (), strict=True):

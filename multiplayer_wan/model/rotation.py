@@ -53,7 +53,14 @@ def stream_angles(config: ModelConfig, frames: np.ndarray, codes: np.ndarray | N
     return angles
 
 
-def place_angles(config: ModelConfig) -> np.ndarray:
+def placed_angles(config: ModelConfig) -> np.ndarray:
+    """bool [2 * space angles]: those of the row's and the column's angles that the geometry adapter turns."""
+    count = round(config.geometry.share * config.space_angles) if config.geometry else 0
+    return np.tile(np.arange(config.space_angles) >= config.space_angles - count, 2)
+
+
+def picture_angles(config: ModelConfig) -> np.ndarray:
     """[tokens of a view, 2 * space angles]: the row's angles, then the column's."""
-    places = np.indices(config.grid).reshape(2, -1).T
-    return (places[..., None] * frequencies(config.space_angles)).reshape(len(places), -1)
+    cells = np.indices(config.grid).reshape(2, -1).T
+    angles = (cells[..., None] * frequencies(config.space_angles)).reshape(len(cells), -1)
+    return angles * ~placed_angles(config) if config.geometry and not config.geometry.added else angles

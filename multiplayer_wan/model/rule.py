@@ -66,13 +66,27 @@ def may_attend(config: ModelConfig, controls: Controls, past: Controls) -> np.nd
 
 
 def _reads(config: ModelConfig, query: Controls, key: Controls) -> np.ndarray:
-    """Axes below are [B, F, G, query stream, key stream]."""
+    """Axes here and below are [B, F, G, query stream, key stream]."""
     batch, _, slots, players = query.membership.shape
-    f, g = query.frames[0], key.frames[0]
-    same_chunk = (f[:, None] // config.chunk == g // config.chunk)[:, :, None, None]
-    same_frame = (f[:, None] == g)[:, :, None, None]
+    f, g, streams = query.frames[0], key.frames[0], players + slots + 1
+    reads = np.zeros((batch, len(f), len(g), streams, streams), bool)
+    if config.communication in ("all", "none"):
+        reads[:] = np.eye(streams, dtype=bool)
+        reads[..., :players, :players] |= key.present[:, None, :, None] & (config.communication == "all")
+    else:
+        same_chunk = (f[:, None] // config.chunk == g // config.chunk)[:, :, None, None]
+        same_frame = (f[:, None] == g)[:, :, None, None]
+        hierarchy = _by_sight if config.groups == "sight" else _as_published
+        hierarchy(reads, query, key, config.communication == "hierarchy", same_chunk, same_frame)
+    reads &= visible(config, f, g)[:, :, None, None]
+    return reads.transpose(0, 3, 1, 4, 2).reshape(batch, streams * len(f), streams * len(g))
 
-    grouped = config.communication == "hierarchy"
+
+def _as_published(
+    reads: np.ndarray, query: Controls, key: Controls, grouped: bool, same_chunk: np.ndarray, same_frame: np.ndarray
+) -> None:
+    """Group-mates read each other and their slot's hubs, which talk through the global hubs."""
+    slots, players = query.membership.shape[2:]
     member = (grouped & query.membership & query.present[:, :, None])[:, :, None]  # of a slot, at the query's frame
     active = member.any(-1, keepdims=True)
     ungrouped = ~member.any(-2)[..., None]
@@ -81,8 +95,6 @@ def _reads(config: ModelConfig, query: Controls, key: Controls) -> np.ndarray:
     key_present = key.present[:, None, :, None]
     key_ungrouped = key_present & ~key_member.any(-2, keepdims=True)
 
-    streams = players + slots + 1
-    reads = np.zeros((batch, len(f), len(g), streams, streams), bool)
     player, local, world = slice(players), slice(players, -1), slice(-1, None)
     reads[..., player, player] = np.eye(players, dtype=bool) | (member.mT @ member & same_chunk & key_present)
     reads[..., player, local] = member.mT & key_active
@@ -94,8 +106,21 @@ def _reads(config: ModelConfig, query: Controls, key: Controls) -> np.ndarray:
     reads[..., world, player] = key_ungrouped
     reads[..., world, local] = key_active
     reads[..., world, world] = True
-    if config.communication in ("all", "none"):
-        reads[:] = np.eye(streams, dtype=bool)
-        reads[..., player, player] |= key_present & (config.communication == "all")
-    reads &= visible(config, f, g)[:, :, None, None]
-    return reads.transpose(0, 3, 1, 4, 2).reshape(batch, streams * len(f), streams * len(g))
+
+
+def _by_sight(
+    reads: np.ndarray, query: Controls, key: Controls, grouped: bool, same_chunk: np.ndarray, same_frame: np.ndarray
+) -> None:
+    """Each player has a slot. They read its members; its hubs sum up their view, and everybody reads all hubs."""
+    assert key.in_world is not None
+    slots, players = query.membership.shape[2:]
+    owns = (query.whose_views[..., None] == np.arange(slots))[:, :, None]  # a view's slot
+    mates = grouped & owns @ query.membership[:, :, None]
+    now, key_active = same_chunk & key.present[:, None, :, None], key.in_world[:, None, :, None]
+
+    player, local, world = slice(players), slice(players, -1), slice(-1, None)
+    reads[..., player, player] = np.eye(players, dtype=bool) | mates & now
+    reads[..., local, player] = owns.mT & now
+    reads[..., local, local] = np.eye(slots, dtype=bool) & (key_active | same_frame)
+    reads[..., player, local] = reads[..., world, local] = key_active
+    reads[..., world] = True

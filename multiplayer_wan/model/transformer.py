@@ -16,6 +16,7 @@ from multiplayer_wan.model.block import EPS, Block, BlockRunner, Context, Histor
 from multiplayer_wan.model.config import ModelConfig
 from multiplayer_wan.model.controls import Controls
 from multiplayer_wan.model.eight_bit import Memory, shrink_weights
+from multiplayer_wan.model.geometry import GeometryAdapter
 from multiplayer_wan.model.plan import AttentionPlanner, Plan, plan_pass, plan_sight
 from multiplayer_wan.model.rotation import rotate
 from multiplayer_wan.model.state_field import StateField
@@ -63,6 +64,8 @@ class Transformer(WanModel):
         self.global_hub_embed = nn.Parameter(torch.zeros(config.global_hubs, config.dim))
         if config.buttons:
             self.keyboard_embedding = nn.Linear(config.buttons, config.dim)
+        if config.geometry:
+            self.geometry = GeometryAdapter(config)
         if config.state_field:
             self.state_field = StateField(config)
         if not config.text_dim:
@@ -113,11 +116,16 @@ class Transformer(WanModel):
     ) -> tuple[Tensor, Tensor]:
         """The last block's tokens and the time embedding. Filling a cache needs no more than this."""
         patch = self.config.patch
+        if self.config.precondition:  # the best linear estimate of x0
+            sigma = timesteps[:, :, None, :, None, None] / 1000
+            latents = latents * ((1 - sigma) / ((1 - sigma) ** 2 + sigma**2))
         x = rearrange(latents.to(self.dtype), "b p c f (r i) (s j) -> b p f (r s) (c i j)", i=patch, j=patch)
         x = nn.functional.linear(x, self.patch_embedding.weight.flatten(1), self.patch_embedding.bias)
         if plan.field:
             x = x + plan.field.tokens
         hubs = torch.cat([self.local_hub_embed, self.global_hub_embed]).to(x.dtype)[plan.hub_seed].repeat(len(x), 1, 1)
+        if plan.placed:
+            x, hubs = x + plan.placed.tokens, hubs + plan.placed.hubs
 
         waves = sinusoidal_embedding_1d(self.freq_dim, timesteps.flatten()).to(self.dtype)
         time = self.time_embedding(waves).view(*timesteps.shape, 1, -1)
@@ -144,10 +152,13 @@ class Transformer(WanModel):
     ) -> Plan:
         """All that a pass needs which does not depend on the noise, the drawn state included."""
         plan = plan_pass(self.config, controls, past, self.device, self.dtype, attention, own)
-        if not self.config.state_field:
-            return plan
-        sight = plan_sight(self.config, controls.of_views(own) if own else controls, self.device)
-        return plan._replace(field=self.state_field(sight))
+        controls = controls.of_views(own) if own else controls
+        if self.config.geometry:
+            placed, turn = self.geometry(controls, plan.joint_turn)
+            plan = plan._replace(placed=placed, joint_turn=turn)
+        if self.config.state_field:
+            plan = plan._replace(field=self.state_field(plan_sight(self.config, controls, self.device)))
+        return plan
 
     def contexts(self, plan: Plan, text: Tensor | None, histories: Sequence[History] | None = None) -> list[Context]:
         """For passes in which each block works out its own text and button keys."""

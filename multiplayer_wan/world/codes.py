@@ -10,7 +10,7 @@ def assign_codes(membership: np.ndarray, pool: int, previous: np.ndarray | None 
     """
     players = np.arange(membership.shape[-1])
     start = np.array(players % pool if previous is None else previous, np.int64)
-    if len(players) <= pool:
+    if len(players) <= pool or pool == 1:
         return start
     groups = membership.reshape(-1, len(players))
     mates = (groups.T @ groups & (players[:, None] != players)).astype(np.int64)
