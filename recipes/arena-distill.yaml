@@ -13,3 +13,4 @@ warmup: 20
 decay: 0.7
 validation_clips: 4
 sample_frames: 35
+keep: last # a student should match its teacher, and PSNR against the footage favours a blurred one

@@ -1,6 +1,6 @@
 # A longer run of the second stage on more footage, for minutes on a GPU.
 start: arena-small
-curriculum: [{frames: 2}]
+curriculum: [{frames: 3}]
 given_first: 0
 weighted_loss: false
 edge_loss: 5
@@ -14,5 +14,5 @@ table_rate: 1.0e-2
 warmup: 100
 decay: 0.8
 save_every: 2000
-validation_clips: 64
+validation_clips: 16
 sample_frames: 35

@@ -22,7 +22,7 @@ model:
   prediction: clean
   shift: 3
   steps: 4
-curriculum: [{frames: 4}]
+curriculum: [{frames: 5}]
 clean_chunks: 0.3
 weighted_loss: false
 steps: 600
@@ -32,4 +32,5 @@ learning_rate: 2.0e-3
 muon_rate: 1.0e-2
 warmup: 20
 decay: 0.5
+validation_clips: 4
 sample_frames: 35

@@ -1,7 +1,7 @@
 # The second stage of the shipped small model: minutes on two cores. Set start to the result of arena-small.yaml.
 start: arena-small
 model: {history_noise: 0.8, steps: 1}
-curriculum: [{frames: 2}]
+curriculum: [{frames: 3}]
 given_first: 0
 weighted_loss: false
 edge_loss: 5

@@ -37,5 +37,5 @@ muon_rate: 1.0e-2
 warmup: 50
 decay: 0.34
 save_every: 2000
-validation_clips: 64
+validation_clips: 16
 sample_frames: 35

@@ -5,7 +5,7 @@ distill: {teacher_steps: 20}
 train: lora
 lora: {rank: 64, alpha: 64}
 curriculum:
-  - {frames: 12}
+  - {frames: 12, window: 7}
   - {from_step: 1000, frames: 42} # twice the window, so that half of the chunks see nothing but the student's work
 text_dropout: 0
 steps: 1500
@@ -15,3 +15,4 @@ warmup: 50
 decay: 0.3
 checkpointing: true
 save_every: 50
+keep: last # a student should match its teacher, and PSNR against the footage favours a blurred one

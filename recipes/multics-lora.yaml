@@ -1,7 +1,7 @@
 # A new game on the published weights, on one 24 GB card. Buttons that it shares by name keep their embedding.
 start: TencentARC/Multics
 train: lora
-curriculum: [{frames: 21}]
+curriculum: [{frames: 21, window: 13}] # shorter than the clip, so that frames leave it as they do in a rollout
 steps: 3000
 batch: 4
 learning_rate: 1.0e-4

@@ -2,7 +2,7 @@
 start: TencentARC/Multics
 model: {state_field: true}
 train: lora
-curriculum: [{frames: 21}]
+curriculum: [{frames: 21, window: 13}] # shorter than the clip, so that frames leave it as they do in a rollout
 steps: 3000
 batch: 4
 learning_rate: 1.0e-4

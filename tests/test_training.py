@@ -43,6 +43,7 @@ from multiplayer_wan.training.recipe import Recipe
 from multiplayer_wan.training.setup import Setup
 
 QUIET = ["device=cpu", "precision=fp32", "tracker=none", "sample_frames=0", "validation_clips=0", "warmup=0"]
+QUIET += ["simulator_steps=0"]
 TINY = ["model.dim=64", "model.heads=1", "model.ffn_dim=32", "model.layers=2", "model.height=16", "model.width=32"]
 TINY_WAN = ["model.height=32", "model.width=64", "batch=1", "steps=2"]
 EXACT = {"atol": 0, "rtol": 0}
@@ -94,8 +95,9 @@ def test_the_loss_is_weighted_as_published():
 
 
 def test_it_learns_logs_and_samples_and_then_generates_for_four_and_ten(tmp_path):
-    outcome = train(quick(tmp_path, "steps=40", "validation_clips=8", "sample_frames=5", "tracker=tensorboard"))
-    assert outcome.validation[40] < 0.8 * outcome.validation[0]
+    outcome = train(quick(tmp_path, "steps=40", "validation_clips=2", "sample_frames=5", "tracker=tensorboard"))
+    assert np.mean(outcome.losses[-10:]) < 0.8 * np.mean(outcome.losses[:5])
+    assert outcome.validation[40].psnr > outcome.validation[40].mean_image_psnr - 3
     assert list((tmp_path / "logs").glob("events.*"))
     assert probe(tmp_path / "samples/step-000040.mp4").size == (2 * 16, 4 * 32)
     model = WorldModel.from_pretrained(tmp_path / "model")
@@ -223,7 +225,7 @@ def test_lora_learns_spares_its_base_and_survives_saving_and_merging(straight, t
     start = shutil.copytree(straight[0] / "model", tmp_path / "start")
     recipe = shipped("arena-lora", tmp_path / "run", f"start={start}", "steps=20", "validation_clips=4", "cache=null")
     outcome, folder = train(recipe), tmp_path / "run/model"
-    assert outcome.validation[20] < outcome.validation[0]
+    assert outcome.validation[20].psnr > outcome.validation[0].psnr
     trainer, base = trainer_of(recipe), load_file(straight[0] / "model/model.safetensors")
     trainer._step([Clips(trainer.setup, held_out=False)[[0], 4]], threading.Event())
     frozen = {n.replace(".base_layer", ""): w for n, w in trainer.transformer.named_parameters() if not w.requires_grad}

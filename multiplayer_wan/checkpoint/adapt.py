@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from multiplayer_wan.checkpoint.folder import Scores
 from multiplayer_wan.checkpoint.weights import Weights
 from multiplayer_wan.model.adapters import fresh_adapters, is_adapter
 from multiplayer_wan.model.config import ModelConfig
@@ -16,6 +17,7 @@ from multiplayer_wan.world.game import Game
 
 PLAIN_WAN = {"buttons": 0, "axes": 0, "camera": "none", "local_hubs": 0, "global_hubs": 0}
 NO_GAME = Game(name="none", fps=24)
+_READING_NORM = ".norm3."  # only a block that reads text or buttons has one
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Model:
     base: str | None  # has the VAE and the text encoder
     folder: Path
     trained_on: tuple[str, ...] = ()
+    scores: Scores | None = None
 
 
 def shapes(config: ModelConfig) -> dict[str, Tensor]:
@@ -55,7 +58,7 @@ def adapt(start: Model, config: ModelConfig, game: Game) -> tuple[Weights, set[s
     kept = {
         key: start.weights.placed(key, tensor.device, tensor.dtype)
         for key, tensor in start.weights.items()
-        if key in expected or not is_adapter(key)
+        if key in expected or not (is_adapter(key) or _READING_NORM in key)
     }
     for key in kept.keys() & expected.keys():
         if key == "keyboard_embedding.weight":
@@ -65,9 +68,14 @@ def adapt(start: Model, config: ModelConfig, game: Game) -> tuple[Weights, set[s
         elif key == "state_field.encode.0.weight" and config.scene_memory == start.config.scene_memory:
             own, doing = kept[key].tensor_split([kept[key].shape[1] - start.config.buttons], dim=1)
             kept[key] = torch.cat([own, _by_name(doing, start.game.buttons, game.buttons)], 1)
-        elif not kept[key].numel() or ("state_field" in key and config.scene_memory != start.config.scene_memory):
+        elif kept[key].numel() == 0 < expected[key].numel() or (
+            "state_field" in key and config.scene_memory != start.config.scene_memory
+        ):
             del kept[key]  # the hub seeds of a model without hubs, or a field that had other inputs
     fresh = fresh_adapters({key: like for key, like in expected.items() if key not in kept}, kept)
+    for key, like in expected.items():
+        if _READING_NORM in key and key not in kept:
+            fresh[key] = torch.full(like.shape, key.endswith("weight"), dtype=kept["head.head.weight"].dtype)
     weights = Weights(start.weights.source, kept | fresh)
     weights.check(expected)
     return weights, set(fresh)

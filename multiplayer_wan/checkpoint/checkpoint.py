@@ -1,7 +1,7 @@
 """A transformer together with what it needs to run: its game, and the base that has its VAE and text encoder."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -11,13 +11,14 @@ import torch
 from torch import Tensor
 
 from multiplayer_wan.checkpoint.adapt import adapt, config_for, inherited_settings
-from multiplayer_wan.checkpoint.folder import COMPANIONS, LEVEL, Manifest, read_level
+from multiplayer_wan.checkpoint.folder import COMPANIONS, LEVEL, PICTURE, Manifest, Scores, read_level
 from multiplayer_wan.checkpoint.hub import lasting_name, locate
 from multiplayer_wan.checkpoint.light_decoder import read_light_decoder
 from multiplayer_wan.checkpoint.reading import read_model
+from multiplayer_wan.checkpoint.scene import copy_scenes
 from multiplayer_wan.checkpoint.wan import WAN, WanParts
 from multiplayer_wan.checkpoint.weights import Weights
-from multiplayer_wan.checkpoint.writing import push, write_checkpoint
+from multiplayer_wan.checkpoint.writing import copy_file, push, write_card, write_checkpoint
 from multiplayer_wan.errors import InputError
 from multiplayer_wan.model.codec import Codec, PixelCodec
 from multiplayer_wan.model.config import ModelConfig
@@ -42,6 +43,8 @@ class Checkpoint:
     simulator: Simulator | None = None
     light_decoder: LightDecoder | None = None  # in place of the VAE's
     trained_on: tuple[str, ...] = ()  # as in `Manifest`
+    scores: Scores | None = None  # from training
+    folder: Path | None = None  # where it was loaded from, and its scenes and picture are
     _last_texts: dict[str, Tensor] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -57,7 +60,7 @@ class Checkpoint:
         memory: Memory = "full",
         **changes: Any,
     ) -> Self:
-        """Load a folder, a Hub id or "arena-small": our format, a LoRA result or the published Multics bundle.
+        """Load a folder, a Hub id or a shipped model: our format, a LoRA result or the published Multics bundle.
 
         `base` says where else to find the VAE and text encoder, and `simulator` names another checkpoint or
         training result to take one from. `decoder` has the weights of a light decoder, `taew2_2`. `memory` may be
@@ -78,7 +81,9 @@ class Checkpoint:
         light = read_light_decoder(decoder, device, dtype or fastest_dtype(device)) if decoder else None
         transformer = _filled(model.config.replace(**changes), model.weights, device, dtype)
         transformer.shrink(memory)
-        return cls(transformer, model.game, base, read_level(model.folder), mover, light, model.trained_on)
+        scores = model.scores if transformer.config == model.config else None  # they are of the saved settings
+        level, folder = read_level(model.folder), model.folder.absolute()
+        return cls(transformer, model.game, base, level, mover, light, model.trained_on, scores, folder)
 
     @classmethod
     def from_wan(
@@ -114,16 +119,28 @@ class Checkpoint:
         self._last_texts = {caption: known[caption] for caption in captions}
         return torch.stack([known[caption] for caption in captions])
 
+    def remember_text(self, encoded: Mapping[str, Tensor]) -> None:
+        """Spares the next `encode_text` its encoder, for captions that are known as [512, text width]."""
+        self._last_texts = {caption: rows.to("cpu", self.transformer.dtype) for caption, rows in encoded.items()}
+
     def save_pretrained(self, folder: str | Path) -> None:
         """Write the whole model, any LoRA merged in, to a new or empty folder or over an earlier checkpoint."""
         if self.transformer.memory != "full":
             raise InputError('a model in 8 bits has lost precision; load it with memory="full" to save it')
-        manifest = Manifest(model=self.config, game=self.game, base=self.base, trained_on=self.trained_on)
-        write_checkpoint(Path(folder), manifest, self.transformer.state_dict())
+        folder = Path(folder)
+        manifest = Manifest(
+            model=self.config, game=self.game, base=self.base, trained_on=self.trained_on, scores=self.scores
+        )
+        write_checkpoint(folder, manifest, self.transformer.state_dict())
         if self.level:
-            self.level.save(Path(folder, LEVEL))
+            self.level.save(folder / LEVEL)
         if self.simulator:
-            self.simulator.save(Path(folder))
+            self.simulator.save(folder)
+        if self.folder:
+            copy_scenes(self.folder, folder)
+            if self.scores and (self.folder / PICTURE).exists():
+                copy_file(self.folder / PICTURE, folder)
+            write_card(folder, manifest)
 
     def push_to_hub(self, repository: str, *, private: bool = True, base: str | None = None) -> str:
         """Upload the whole model with a model card, and return its address."""

@@ -13,9 +13,10 @@ from multiplayer_wan.world.level import Level
 
 FORMAT_VERSION = 1
 CONFIG, WEIGHTS, CARD, SCENE = "config.json", "model.safetensors", "README.md", "scene"
-LEVEL = "level.ply"
+LEVEL, PICTURE = "level.ply", "sample.png"
 COMPANIONS = (
     LEVEL,
+    PICTURE,
     *(f"{part}.{kind}" for part in ("simulator", "judges", "policy") for kind in ("json", "safetensors")),
     f"{SCENE}/*",
 )
@@ -41,6 +42,25 @@ class Start(Settings):
     fingerprint: str
 
 
+class Scores(Settings):
+    """What training measured in rollouts of the saved model."""
+
+    step: int
+    rollouts: int
+    frames: int  # video frames in the longest
+    held_out: bool  # False: there was no footage but that which it was trained on
+    psnr: float
+    mean_image_psnr: float
+    best_psnr: float  # of the run so far; a later model that is nearly as good is kept in place of the best
+    others_drawn: float | None = None
+    agreement: float | None = None
+
+    def __str__(self) -> str:
+        shares = {"others drawn": self.others_drawn, "agreement": self.agreement}
+        more = "".join(f", {name} {share:.0%}" for name, share in shares.items() if share is not None)
+        return f"{self.psnr:.1f} dB (the mean image scores {self.mean_image_psnr:.1f}){more}"
+
+
 class Manifest(Settings):
     """The contents of `config.json`."""
 
@@ -50,6 +70,10 @@ class Manifest(Settings):
     base: str | None = None  # the Hub id or folder that has the VAE and the text encoder
     start: Start | None = None
     trained_on: tuple[str, ...] = ()  # `footage.identity.fingerprint` of each training episode, the start's included
+    scores: Scores | None = None
+
+    def as_json(self) -> str:
+        return self.model_dump_json(indent=2) + "\n"
 
     @classmethod
     def read(cls, folder: Path) -> Self | None:

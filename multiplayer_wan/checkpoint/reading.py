@@ -26,7 +26,9 @@ def read_model(source: str | Path, *, plain_wan: bool = False) -> Model:
     folder = locate(source, [*FILES, BACKBONE] if plain_wan else FILES)
     if manifest := Manifest.read(folder):
         weights = _with_lora(manifest, folder) if manifest.start else Weights.read(folder / WEIGHTS)
-        model = Model(manifest.model, manifest.game, weights, manifest.base, folder, manifest.trained_on)
+        model = Model(
+            manifest.model, manifest.game, weights, manifest.base, folder, manifest.trained_on, manifest.scores
+        )
     elif (folder / multics.WEIGHTS).exists():
         config, weights = multics.read_bundle(folder)
         model = Model(config, OPENCS2, weights, lasting_name(source), folder)
@@ -45,11 +47,16 @@ def read_model(source: str | Path, *, plain_wan: bool = False) -> Model:
     return model
 
 
+def is_published(source: str | Path) -> bool:
+    """Whether it is the Hub's own Multics or Wan, whose contents are known without asking."""
+    return not is_local(source) and source in _KNOWN
+
+
 def read_description(source: str | Path) -> Manifest:
     """What `read_model` would give, but for the weights. Only an unknown copy of Multics or Wan is downloaded."""
-    if not is_local(source) and source in _KNOWN:
-        config, game = _KNOWN[source]
-        return Manifest(model=config, game=game, base=source)
+    if is_published(source):
+        config, game = _KNOWN[str(source)]
+        return Manifest(model=config, game=game, base=str(source))
     if manifest := Manifest.read(locate(source, [CONFIG, multics.SETTINGS])):
         return manifest
     model = read_model(source, plain_wan=True)

@@ -1,6 +1,8 @@
 """Writes our checkpoint folders, and uploads them."""
 
 import os
+import shutil
+import warnings
 from collections.abc import Mapping
 from contextlib import ExitStack
 from fnmatch import fnmatch
@@ -16,7 +18,7 @@ from multiplayer_wan.atomic import staged
 from multiplayer_wan.checkpoint import lora
 from multiplayer_wan.checkpoint.card import model_card
 from multiplayer_wan.checkpoint.folder import CARD, COMPANIONS, CONFIG, WEIGHTS, Manifest
-from multiplayer_wan.checkpoint.hub import SMALL_MODEL
+from multiplayer_wan.checkpoint.hub import is_shipped
 from multiplayer_wan.errors import InputError, MpwanError
 from multiplayer_wan.footage.sources import is_local
 
@@ -47,14 +49,24 @@ def write_checkpoint(
         def new(name: str) -> Path:
             return stack.enter_context(staged(folder / name))
 
-        new(CARD).write_text(model_card(manifest), "utf-8")
         write_tensors(new(WEIGHTS), {key: tensor for key, tensor in tensors.items() if not lora.peft_name(key)})
         if lora_settings:
             new(lora.SETTINGS).write_text(lora_settings, "utf-8")
             write_tensors(new(lora.WEIGHTS), matrices)
-        new(CONFIG).write_text(manifest.model_dump_json(indent=2) + "\n", "utf-8")
+        new(CONFIG).write_text(manifest.as_json(), "utf-8")
     for name in () if lora_settings else (lora.SETTINGS, lora.WEIGHTS):
         (folder / name).unlink(missing_ok=True)
+    write_card(folder, manifest)
+
+
+def write_card(folder: Path, manifest: Manifest) -> None:
+    with staged(folder / CARD) as path:
+        path.write_text(model_card(manifest, folder), "utf-8")
+
+
+def copy_file(source: Path, folder: Path) -> None:
+    with staged(folder / source.name) as path:
+        shutil.copyfile(source, path)
 
 
 def push(
@@ -69,7 +81,7 @@ def push(
         manifest = manifest.replace(start=manifest.start.replace(source=start or same or manifest.start.source))
     manifest = manifest.replace(base=base or manifest.base)
     for role, source in (("base", manifest.base), ("start", manifest.start and manifest.start.source)):
-        if source and source != SMALL_MODEL and is_local(source):
+        if source and not is_shipped(source) and is_local(source):
             raise InputError(f"{folder}: its {role} is the folder {source}; give that model's Hub id as --{role}")
 
     names = [WEIGHTS, *([lora.SETTINGS, lora.WEIGHTS] if manifest.start else [])]
@@ -78,14 +90,16 @@ def push(
     )
     paths = [*(folder / name for name in names), *filter(Path.is_file, companions)]
     files: dict[str, Path | bytes] = {path.relative_to(folder).as_posix(): path for path in paths}
-    files |= {CONFIG: manifest.model_dump_json(indent=2).encode(), CARD: model_card(manifest).encode()}
+    files |= {CONFIG: manifest.as_json().encode(), CARD: model_card(manifest, folder).encode()}
     hub = HfApi()
     try:
         address = hub.create_repo(repository, private=private, exist_ok=True)
         if private and not hub.repo_info(address.repo_id).private:
             raise InputError(f"{repository}: exists and is public; pass --public to publish there")
         uploads = [CommitOperationAdd(name, content) for name, content in files.items()]
-        hub.create_commit(address.repo_id, uploads, commit_message="Upload the model")
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".* commit a data file")  # the starting scene's logs belong here
+            hub.create_commit(address.repo_id, uploads, commit_message="Upload the model")
     except HFValidationError:
         raise InputError(f"{repository}: a Hub id looks like name/model") from None
     except (HfHubHTTPError, OfflineModeIsEnabled) as error:

@@ -36,7 +36,8 @@ def bench_train(
         recipe = Recipe.load(recipe_name, ["data=.", "out=."])
     else:
         recipe = Recipe(data=Path(), out=Path(), steps=1, curriculum=(Stage(frames=12),), compile=True)
-        recipe = recipe.replace(checkpointing=device.type == "cuda")
+        # One pass, as in the stock block that it is compared with.
+        recipe = recipe.replace(checkpointing=device.type == "cuda", history="footage", clean_chunks=0, given_first=1)
     stage = recipe.curriculum[-1]
     frames = frames or stage.frames
     published = PUBLISHED.replace(layers=layers)

@@ -10,7 +10,7 @@ from typing import Literal, Self
 
 import numpy as np
 import torch
-from pydantic import PositiveInt
+from pydantic import NonNegativeInt, PositiveInt
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
@@ -22,7 +22,7 @@ from multiplayer_wan.world.game import Game
 from multiplayer_wan.world.state import Actions, States
 
 INDEX = "clips.json"
-_LARGE = ("latents", "surfaces", "text")
+_LARGE = ("latents", "surfaces", "text", "openings")
 
 
 class Encoding(Settings):
@@ -30,6 +30,8 @@ class Encoding(Settings):
     height: PositiveInt
     width: PositiveInt
     frames: PositiveInt  # latent frames in a segment; with the Wan codec, the longest clip
+    # The Wan VAE encodes a first frame apart, so a clip can start only where one has been encoded as such.
+    opening_stride: NonNegativeInt = 0  # latent frames between those; 0: only the segment's own first frame
 
 
 class SegmentIndex(Settings):
@@ -69,16 +71,23 @@ class Segment:
     def lead_in(self) -> int:
         return len(self.states) - len(self.actions)
 
-    def write(self, path: Path, latents: Tensor, text: Tensor | None = None, surfaces: Tensor | None = None) -> None:
+    def write(
+        self,
+        path: Path,
+        latents: Tensor,
+        text: Tensor | None = None,
+        surfaces: Tensor | None = None,
+        openings: Tensor | None = None,
+    ) -> None:
         """`text` [P, tokens, text width] is for sources that came with their captions embedded.
 
         `surfaces` [P, F, h * w] is the level's triangle at each latent pixel.
+        `openings` is like `latents`: every `opening_stride`-th frame, encoded as a first frame.
         """
         arrays = {**vars(self.actions), **vars(self.states), "membership": self.membership}
         tensors = {name: torch.tensor(np.array(value)) for name, value in arrays.items() if value is not None}
-        tensors |= {
-            name: tensor for name, tensor in zip(_LARGE, (latents, surfaces, text), strict=True) if tensor is not None
-        }
+        large = zip(_LARGE, (latents, surfaces, text, openings), strict=True)
+        tensors |= {name: tensor for name, tensor in large if tensor is not None}
         metadata = {"captions": json.dumps(self.captions), "colours": json.dumps(self.colours), "stamp": self.stamp}
         try:
             with staged(path) as partial:
@@ -102,7 +111,7 @@ class Segment:
 
 
 def read_part(path: Path, name: str, players: list[int], frames: slice = slice(None)) -> Tensor | None:
-    """Those players' latents, surfaces or text, if the segment has them. Only the bytes asked for are read."""
+    """Those players' latents, surfaces, text or openings, if the segment has them. Only those bytes are read."""
     with safe_open(path, "pt") as file:
         if name not in set(file.keys()):
             return None

@@ -9,6 +9,7 @@ from multiplayer_wan.checkpoint.reading import read_description
 from multiplayer_wan.model.config import ModelConfig
 from multiplayer_wan.model.ring import ring_slots
 from multiplayer_wan.model.transformer import Transformer
+from multiplayer_wan.training.dropped import dropped_parts
 from multiplayer_wan.training.network import choose_trained
 from multiplayer_wan.training.recipe import Stage
 from multiplayer_wan.training.run_folder import saved_step
@@ -50,14 +51,16 @@ def estimate(setup: Setup, processes: int) -> Estimate:
 
 def _activation_values(setup: Setup, stage: Stage) -> int:
     recipe, config, page = setup.recipe, setup.config_at(stage.from_step), stage.page or stage.frames
-    page = config.chunk if setup.teacher else page
+    is_rollout = recipe.history == "rollout" and not setup.teacher
+    page = config.chunk if setup.teacher or is_rollout else page
+    passed = page * (1 + is_rollout)  # a rollout's pass also commits the chunk before
     acting = [config.has_actions(layer) for layer in range(config.layers)]
     blocks = [(BLOCK_TENSORS + ACTION_TENSORS * acts) * config.dim + 2 * config.ffn_dim for acts in acting]
     per_token = max(blocks) + config.layers * config.dim * (not recipe.offload) if recipe.checkpointing else sum(blocks)
     cached = _cached_values(config, ring_slots(config, page) + page) if page < stage.frames or setup.teacher else 0
     if setup.teacher:
         cached += (1 + setup.is_guided) * _cached_values(setup.teacher, ring_slots(setup.teacher, page))
-    return recipe.players * config.grid[0] * config.grid[1] * (page * per_token + cached)
+    return setup.players * config.grid[0] * config.grid[1] * (passed * per_token + cached)
 
 
 def _cached_values(config: ModelConfig, frames: int) -> int:
@@ -83,8 +86,9 @@ def describe(setup: Setup, processes: int) -> str:
             f"Footage: {len(episodes)} episodes of {setup.game.name}, {minutes:.1f} minutes",
             f"Held out: {', '.join(setup.held_out) or 'nothing'}",
             f"Model: from {recipe.start or 'random weights'}, {size.parameters:,} parameters, {size.trained:,} trained",
+            *([dropped] if (dropped := dropped_parts(setup)) else []),
             *([_distilling(setup, setup.teacher)] if setup.teacher else []),
-            f"Clips: {recipe.players} players at {config.width}x{config.height}; {'; '.join(stages)}",
+            f"Clips: {setup.players} players at {config.width}x{config.height}; {'; '.join(stages)}",
             f"Steps: {saved_step(recipe)} of {recipe.steps} done, {recipe.batch} clips each",
             f"Memory, estimated, for each of {processes} devices: {state + activations:.1f} GiB "
             f"({state:.1f} weights and optimiser, {activations:.1f} activations and caches)",

@@ -44,7 +44,7 @@ def encode(setup: Setup, processes: Accelerator) -> int:
         if processes.is_main_process and SegmentIndex.read(folder) is None:
             if folder.exists() and visible(folder):
                 raise InputError(f"{folder}: holds other files; encode to a new or empty folder")
-            setup.index.replace(episodes={}).write(folder)
+            setup.index.replace(episodes={}, fingerprints={}).write(folder)
         meet(processes)
         count = _encode_segments(setup, processes)
         meet(processes)
@@ -101,12 +101,16 @@ def _encode_segments(setup: Setup, processes: Accelerator) -> int:
             latents = torch.from_numpy(frames).permute(0, 1, 4, 2, 3)
         else:
             latents = codec().encode(frames).transpose(1, 2).to("cpu", torch.bfloat16)
+        openings = None
+        if stride := index.encoding.opening_stride * config.time_stride:
+            stills = [codec().encode(frames[:, first : first + 1]) for first in range(0, span, stride)]
+            openings = torch.cat(stills, 2).transpose(1, 2).to("cpu", torch.bfloat16)
         segment, surfaces = _segment(episode, start, span, lead_in, stamp), None
         if level:
             poses = segment.states[segment.lead_in :: config.time_stride]
             surfaces = torch.from_numpy(surfaces_seen(level, poses, index.game.camera, config.latent_size))
             surfaces = surfaces.short() if len(level.triangles) < 2**15 else surfaces
-        segment.write(path, latents, surfaces=surfaces)
+        segment.write(path, latents, surfaces=surfaces, openings=openings)
         count += 1
     return count
 

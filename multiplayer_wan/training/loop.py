@@ -1,5 +1,7 @@
 """The training loop, for one process or many."""
 
+import logging
+import sys
 import threading
 import time
 from collections.abc import Iterable
@@ -13,29 +15,33 @@ from accelerate.utils import gather_object
 from torch import Tensor
 from tqdm import tqdm
 
+from multiplayer_wan.checkpoint.folder import Scores
 from multiplayer_wan.errors import InputError, MpwanError
 from multiplayer_wan.training import run_folder
 from multiplayer_wan.training.clips import Batch
 from multiplayer_wan.training.distillation import Distillation
+from multiplayer_wan.training.dropped import dropped_parts
 from multiplayer_wan.training.encoding import encode
+from multiplayer_wan.training.keeping import Keeper, kept_scores
 from multiplayer_wan.training.learner import Learner
 from multiplayer_wan.training.loading import step_batches
 from multiplayer_wan.training.network import Network, choose_trained, starting_transformer
 from multiplayer_wan.training.objective import FlowMatching, Objective
+from multiplayer_wan.training.own_simulator import add_simulator
 from multiplayer_wan.training.processes import meet, start_processes, stop_requests
 from multiplayer_wan.training.recipe import Recipe
-from multiplayer_wan.training.samples import sample_saved_model
 from multiplayer_wan.training.saving import Saver
 from multiplayer_wan.training.setup import Setup
 from multiplayer_wan.training.teacher import frozen_teacher, teacher_weights
-from multiplayer_wan.training.validation import held_out_loss
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass
 class Outcome:
     step: int
     losses: list[float] = field(default_factory=list)  # of the steps taken by this call
-    validation: dict[int, float] = field(default_factory=dict)  # by step
+    validation: dict[int, Scores] = field(default_factory=dict)  # by step, on the main process
     step_seconds: float = 0.0
     loader_seconds: float = 0.0  # the part of `step_seconds` spent waiting for clips
     interrupted: bool = False
@@ -54,14 +60,41 @@ def train(recipe: Recipe) -> Outcome:
         raise InputError(f"stepwise: a process must hold all of its clips at once; set micro_batch={clips}")
     meet(accelerator)
     with run_folder.claimed(recipe) if accelerator.is_main_process else nullcontext():
+        if accelerator.is_main_process:
+            _announce(setup)
         encode(setup, accelerator)
         try:
             outcome = Trainer(setup, accelerator, step).run()
             meet(accelerator)
-            return outcome
         finally:
             for tracker in accelerator.trackers:
                 tracker.finish()
+        if accelerator.is_main_process and not outcome.interrupted and outcome.step >= recipe.steps:
+            outcome.interrupted = add_simulator(setup)
+            _conclude(recipe, outcome)
+        return outcome
+
+
+def _announce(setup: Setup) -> None:
+    if setup.recipe.legacy:
+        logger.warning("%s: was begun by release 0.2.0, and continues with the settings it saved", setup.recipe.out)
+    if dropped := dropped_parts(setup):
+        logger.warning("%s", dropped)
+    if setup.recipe.validation_clips and not setup.held_out:
+        logger.warning("No episode is held out, so the scores are on footage that the model is trained on")
+
+
+def _conclude(recipe: Recipe, outcome: Outcome) -> None:
+    if not (kept := kept_scores(recipe.out)):
+        return
+    if kept.psnr <= kept.mean_image_psnr:
+        logger.warning(
+            "The result is no better than the mean image: it scores %.1f dB, and that scores %.1f. "
+            "Check the footage with `mpwan check`, and train for longer or on more of it",
+            *(kept.psnr, kept.mean_image_psnr),
+        )
+    elif (start := outcome.validation.get(0)) and kept.psnr < start.psnr:
+        logger.warning("The result scores %.1f dB, less than the %.1f that it began with", kept.psnr, start.psnr)
 
 
 class Trainer:
@@ -71,7 +104,7 @@ class Trainer:
         self.transformer, fresh, start = starting_transformer(setup)
         lora_settings = choose_trained(self.transformer, recipe, fresh)
         shard = recipe.shard and accelerator.num_processes > 1
-        network = self._unwrapped = Network(self.transformer, recipe, device, shard)
+        network = Network(self.transformer, recipe, device, shard)
         self.network = network if shard else accelerator.prepare_model(network, device_placement=False)
         self.objective: Objective
         if setup.teacher:
@@ -83,16 +116,17 @@ class Trainer:
         if step:
             self.learner.restore(run_folder.read_state(recipe))
         self._saver = Saver(setup, network, self.learner, start, lora_settings, accelerator.is_main_process)
+        self._keeper = Keeper(setup, network)
 
     def run(self) -> Outcome:
         recipe, outcome, accelerator = self.recipe, self.outcome, self.accelerator
         last = min(recipe.steps, recipe.stop_after or recipe.steps)
         accelerator.init_trackers("logs" if recipe.tracker == "tensorboard" else "multiplayer-wan")
         if outcome.step >= last:  # an earlier try may have been killed between saving the state and the model
-            self._saver.export(outcome.step)
+            self._offer_model()
             return outcome
-        if outcome.step == 0:
-            self._validate()
+        if outcome.step == 0 and recipe.start and recipe.validation_clips:
+            self._offer_model()
         batches = step_batches(self.setup, range(outcome.step, last), accelerator)
         hidden = not accelerator.is_main_process
         with (
@@ -106,13 +140,9 @@ class Trainer:
                 self._step(micro_batches, stop)
                 outcome.step_seconds += time.perf_counter() - started
                 if outcome.interrupted or outcome.step == last or outcome.step % recipe.save_every == 0:
-                    self._saver.save(outcome.step)
-                    if not outcome.interrupted:
-                        self._validate()
-                    if not outcome.interrupted and accelerator.is_main_process:
-                        sample_saved_model(self.setup, self._unwrapped, outcome.step)
-                held_out = {"held_out": outcome.validation[max(outcome.validation)]} if outcome.validation else {}
-                progress.set_postfix(loss=np.mean(outcome.losses[-20:]), **held_out, refresh=False)
+                    self._saver.save_state(outcome.step)
+                    self._offer_model()
+                progress.set_postfix(loss=np.mean(outcome.losses[-20:]), refresh=False)
                 progress.update()
         return outcome
 
@@ -156,11 +186,14 @@ class Trainer:
             + (f"The checkpoint of step {kept} is kept" if kept else "Nothing had been saved")
         )
 
-    def _validate(self) -> None:
-        if not (self.setup.held_out and self.recipe.validation_clips):
-            return
-        step, last_taken = self.outcome.step, max(0, self.outcome.step - 1)
-        self.transformer.config = self.setup.config_at(last_taken)
-        self.network.eval()
-        self.outcome.validation[step] = held_out_loss(self.objective, self.setup, last_taken, self.accelerator)
-        self.accelerator.log({"held_out_loss": self.outcome.validation[step]}, step)
+    def _offer_model(self) -> None:
+        outcome, step = self.outcome, self.outcome.step
+        candidate = self._saver.export(step)
+        if self.accelerator.is_main_process and (scores := self._keeper.consider(candidate, step, outcome.interrupted)):
+            outcome.validation[step] = scores
+            tqdm.write(f"Rollout at step {step}: {scores}")
+            sys.stdout.flush()
+            logged = scores.model_dump(
+                include={"psnr", "mean_image_psnr", "others_drawn", "agreement"}, exclude_none=True
+            )
+            self.accelerator.log(logged, step)

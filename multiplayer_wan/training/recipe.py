@@ -18,12 +18,14 @@ from pydantic import (
 from multiplayer_wan.checkpoint.hub import SHIPPED
 from multiplayer_wan.errors import InputError
 from multiplayer_wan.settings import Settings, read_yaml
+from multiplayer_wan.training.run_folder import legacy_settings
 from multiplayer_wan.world.game import MAX_PLAYERS
 
 Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
 Share = Annotated[float, Field(ge=0, lt=1)]
 
 _TEXT_KEYS = ("data", "out", "cache", "start")  # a folder called 2024 or no is still a folder
+_SINCE_LEGACY = ("from_footage", "pure_noise", "stepwise", "simulator_steps")
 
 
 class Stage(Settings):
@@ -45,6 +47,16 @@ class Distill(Settings):
 
     teacher_steps: int | None = Field(default=None, ge=1, le=1000)  # rounded up to a multiple of the student's
     guidance: float | None = None
+
+
+class FromFootage(Settings):
+    """How the settings that depend on the game are taken from its footage."""
+
+    tokens: PositiveInt = 150  # in a picture, at most
+    shortest_wave: PositiveFloat = 2.6  # of the geometry, in tokens on the ground; one body height if not top-down
+    longest_wave: PositiveFloat = 2.0  # in spans of the logged places
+    memory_cells: tuple[PositiveFloat, ...] = (1, 3, 10)  # of the scene memory, in pixels on the ground
+    memory_rows: PositiveInt = 131_071  # in each of its tables, at most
 
 
 class Run(Settings):
@@ -82,6 +94,7 @@ class Run(Settings):
         """What makes a run this run. The rest may change when it is continued."""
         free = {"out", "cache", "steps", "stop_after", "micro_batch", "device", "precision", "compile", "shard"}
         free |= {"checkpointing", "offload", "workers", "tracker", "save_every", "validation_clips", "sample_frames"}
+        free |= {"validation_frames", "keep", "simulator_steps"}
         return self.model_dump(mode="json", exclude=free)
 
 
@@ -92,12 +105,13 @@ class Recipe(Run):
 
     start: str | None = None  # a checkpoint or plain Wan; None: random weights
     model: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies it)
+    from_footage: FromFootage | None = None  # if set, the footage decides what `model` leaves open; not with `start`
     train: Literal["all", "attention", "lora"] = "all"
     lora: Lora = Lora()
     distill: Distill | None = None  # if set, the result samples in `model.steps` steps without guidance
 
     curriculum: tuple[Stage, ...] = Field(min_length=1)
-    players: int = Field(default=4, ge=1, le=MAX_PLAYERS)
+    players: int | None = Field(default=None, ge=1, le=MAX_PLAYERS)  # None: the footage's, at most 4
     meeting_bias: NonNegativeFloat = 4.0  # 0: clips in which players meet are no likelier than others
 
     text_dropout: Share = 0.1
@@ -107,8 +121,9 @@ class Recipe(Run):
     clean_chunks: Share = 0.25  # the share of chunks that stand as history; in a rollout every chunk does in its turn
     pure_noise: float = Field(default=0.0, ge=0, le=1)  # the share of chunks that start as the first sampling step does
     stepwise: bool = False  # update the weights after every pass of a clip, not only after its last
-    given_first: float = Field(default=1.0, ge=0, le=1)  # the share of clips whose first frame is given
+    given_first: float = Field(default=0.75, ge=0, le=1)  # the share of clips whose first frame is given
     edge_loss: NonNegativeFloat = 0.0  # asks for edges as strong as the target's, which squared error alone blurs
+    robust_loss: PositiveFloat | None = None  # a token's error counts by its root above this RMS: see the manual
     weighted_loss: bool = True  # Wan's weights, which favour middling noise
 
     batch: PositiveInt = 1  # clips in a step, over all processes
@@ -123,8 +138,29 @@ class Recipe(Run):
     workers: NonNegativeInt | None = None  # None: 4 beside a GPU, none on the CPU
 
     tracker: Literal["tensorboard", "wandb", "none"] = "tensorboard"
-    validation_clips: NonNegativeInt = 8
+    validation_clips: NonNegativeInt = 2  # rollouts that score each saved model
+    validation_frames: int = Field(default=21, ge=2)  # latent frames of each
     sample_frames: NonNegativeInt = 9  # latent frames of each sample video; 0: none
+    keep: Literal["best", "last"] = "best"  # which model becomes out/model
+    simulator_steps: NonNegativeInt = 0  # after the video model's, unless the start brings a simulator of this game
+
+    legacy: bool = False  # begun by release 0.2.0, whose clips and hub clock it keeps
+
+    @classmethod
+    def load(cls, path: str | Path, changes: Sequence[str] = ()) -> Self:
+        """A run that release 0.2.0 saved in `out` keeps its own settings, where today's recipes and defaults differ."""
+        recipe = super().load(path, changes)
+        if not (saved := legacy_settings(recipe.out)):
+            return recipe
+        values, path = read_recipe(path)
+        if path.parent == SHIPPED / "recipes":
+            defining = ("start", "train", "distill")
+            saved |= {key: values.get(key, cls.model_fields[key].default) for key in defining}
+            values = {key: value for key, value in values.items() if key not in saved and key not in _SINCE_LEGACY}
+        values = saved | values | {"legacy": True}
+        for change in changes:
+            _apply(change, values)
+        return cls.parse(values, path)
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:

@@ -3,6 +3,8 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import yaml
 from filelock import FileLock, Timeout
@@ -14,12 +16,15 @@ from multiplayer_wan.checkpoint.weights import Weights
 from multiplayer_wan.checkpoint.writing import write_tensors
 from multiplayer_wan.errors import InputError
 from multiplayer_wan.footage.layout import visible
-from multiplayer_wan.training.recipe import Run
+from multiplayer_wan.settings import read_yaml
+
+if TYPE_CHECKING:
+    from multiplayer_wan.training.recipe import Run
 
 RECIPE, STATE, MODEL, SAMPLES = "run.yaml", "state.safetensors", "model", "samples"
 
 
-def saved_step(recipe: Run) -> int:
+def saved_step(recipe: "Run") -> int:
     """Where the run in `out` stands. Refuses a folder that holds anything else."""
     out = recipe.out
     if not (out / STATE).exists():
@@ -28,13 +33,10 @@ def saved_step(recipe: Run) -> int:
         if (out / MODEL).exists():
             raise InputError(f"{out}: holds a trained model but no {STATE} to continue from; choose another out")
         return 0
-    try:
-        with safe_open(out / STATE, "pt") as file:
-            metadata = file.metadata()
-    except SafetensorError:
-        raise InputError(f"{out / STATE}: is damaged; use start={out / MODEL} with a new out") from None
+    metadata = _metadata(out)
     # A key that came after the run was saved had its default.
     theirs = recipe.model_construct().model_dump(mode="json") | json.loads(metadata["recipe"])
+    theirs |= {"legacy": True, **saved} if (saved := legacy_settings(out)) else {}
     for key, ours in recipe.identity().items():
         if theirs.get(key, ours) != ours:
             raise InputError(
@@ -43,8 +45,26 @@ def saved_step(recipe: Run) -> int:
     return int(metadata["step"])
 
 
+def legacy_settings(out: Path) -> dict[str, Any] | None:
+    """Those of the video model's run in `out`, if release 0.2.0 began it."""
+    saved = json.loads(_metadata(out)["recipe"]) if (out / STATE).is_file() else {}
+    if "curriculum" not in saved or ("history" in saved and not saved.get("legacy")):
+        return None
+    steps = {"steps": read_yaml(out / RECIPE)["steps"]} if (out / RECIPE).is_file() else {}
+    # These come from the command alone, so that another run is still told apart.
+    return {"history": "footage"} | steps | {key: value for key, value in saved.items() if key not in ("data", "seed")}
+
+
+def _metadata(out: Path) -> dict[str, str]:
+    try:
+        with safe_open(out / STATE, "pt") as file:
+            return file.metadata()
+    except SafetensorError:
+        raise InputError(f"{out / STATE}: is damaged; use start={out / MODEL} with a new out") from None
+
+
 @contextmanager
-def claimed(recipe: Run) -> Iterator[None]:
+def claimed(recipe: "Run") -> Iterator[None]:
     """Holds the folder against other runs."""
     recipe.out.mkdir(parents=True, exist_ok=True)
     try:
@@ -57,7 +77,7 @@ def claimed(recipe: Run) -> Iterator[None]:
         yield
 
 
-def write_state(recipe: Run, step: int, tensors: Mapping[str, Tensor]) -> None:
+def write_state(recipe: "Run", step: int, tensors: Mapping[str, Tensor]) -> None:
     """One file, renamed into place, so a save either happened or did not."""
     with staged(recipe.out / STATE) as path:
         write_tensors(
@@ -65,5 +85,5 @@ def write_state(recipe: Run, step: int, tensors: Mapping[str, Tensor]) -> None:
         )
 
 
-def read_state(recipe: Run) -> Weights:
+def read_state(recipe: "Run") -> Weights:
     return Weights.read(recipe.out / STATE)

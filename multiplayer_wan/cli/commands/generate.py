@@ -32,19 +32,19 @@ def demo(
 
     Example: mpwan demo --out demo --players 10
     """
-    from multiplayer_wan.checkpoint.folder import SCENE
     from multiplayer_wan.checkpoint.hub import SHIPPED, SMALL_MODEL
 
-    model = SHIPPED / "checkpoints" / SMALL_MODEL
-    scene = model / SCENE / ("4-players" if players <= 4 else "16-players")
-    generate(str(model), scene, out, frames, steps, seed, poses=poses, players=players)
+    generate(str(SHIPPED / "checkpoints" / SMALL_MODEL), out, None, frames, steps, seed, poses=poses, players=players)
 
 
 @app.command()
 def generate(
-    checkpoint: Annotated[str, typer.Argument(help="A folder, a Hub id or arena-small.")],
-    scene: Annotated[Path, typer.Argument(help="An episode's folder or a Multics inputs.csv.")],
+    checkpoint: Annotated[str, typer.Argument(help="A folder, a Hub id or a shipped model, such as arena-small.")],
     out: Out,
+    scene: Annotated[
+        Path | None,
+        typer.Argument(help="An episode's folder or a Multics inputs.csv; by default the checkpoint's own."),
+    ] = None,
     frames: Frames = None,
     steps: Steps = None,
     seed: Seed = 0,
@@ -64,14 +64,16 @@ def generate(
 
     Started by torchrun, its processes share the views out, one GPU each.
 
-    Example: mpwan generate TencentARC/Multics examples/inputs.csv --out videos
+    Example: mpwan generate runs/mine/model --out videos
     """
     from multiplayer_wan import WorldModel, read_scenes
     from multiplayer_wan.checkpoint.reading import read_description
+    from multiplayer_wan.checkpoint.scene import starting_scene
     from multiplayer_wan.model.sharing import joined_processes
 
     # The scene is read first, so that a fault in it does not wait for a download.
     size = read_description(checkpoint).model.size
+    scene = scene or starting_scene(checkpoint, players)
     scenes = read_scenes(scene, size, frames=frames, start=start, given=given, players=players)
     if case and case not in scenes:
         raise InputError(f"{scene}: has no case {case}, only {', '.join(scenes)}")

@@ -21,14 +21,15 @@ def train(
 ) -> None:
     """Train a model, or continue the run in `out`. The result is OUT/model.
 
-    Example: mpwan train arena-quick data=data/arena out=runs/first
+    Example: mpwan train new-game data=data/mine out=runs/mine
     """
     from multiplayer_wan.training.recipe import Recipe, read_recipe
 
-    values, path = read_recipe(recipe, [*(changes or ()), *([] if seed is None else [f"seed={seed}"])])
+    changes = [*(changes or ()), *([] if seed is None else [f"seed={seed}"])]
+    values, path = read_recipe(recipe, changes)
     if values.get("kind") in ("simulator", "judges"):
         return _train_small(values, path, dry_run)
-    settings = Recipe.parse(values, path)
+    settings = Recipe.load(recipe, changes)
     if dry_run:
         from multiplayer_wan.training.dry_run import describe
         from multiplayer_wan.training.setup import Setup
@@ -39,16 +40,17 @@ def train(
     from accelerate import PartialState
 
     from multiplayer_wan.training import loop
+    from multiplayer_wan.training.keeping import kept_scores
 
     outcome, processes = loop.train(settings), PartialState()
-    for step, loss in outcome.validation.items():
-        processes.print(f"Held-out loss at step {step}: {loss:.4f}")
     if outcome.losses:
         waiting = outcome.loader_seconds / outcome.step_seconds
         processes.print(
             f"{outcome.step_seconds / len(outcome.losses):.3f} s a step, {waiting:.1%} of it waiting for clips"
         )
-    processes.print(f"{settings.out / 'model'}: step {outcome.step} of {settings.steps}")
+    kept = kept_scores(settings.out)
+    verdict = f"; it holds step {kept.step}, which scores {kept}" if kept else ""
+    processes.print(f"{settings.out / 'model'}: step {outcome.step} of {settings.steps}{verdict}")
     processes.destroy_process_group()
     if outcome.interrupted:
         raise typer.Exit(130)

@@ -1,0 +1,47 @@
+"""The starting scenes that a checkpoint carries in `scene/`: a small dataset."""
+
+import shutil
+from pathlib import Path
+
+from multiplayer_wan.atomic import staged
+from multiplayer_wan.checkpoint.folder import SCENE
+from multiplayer_wan.checkpoint.hub import locate
+from multiplayer_wan.errors import InputError
+from multiplayer_wan.footage.companions import copy_companions, read_with_companions
+from multiplayer_wan.footage.episode import Episode, find_episodes
+from multiplayer_wan.footage.episode_writer import write_episode
+from multiplayer_wan.footage.fit import Size, fit_game
+from multiplayer_wan.footage.layout import episode_name, find_game_file, player_folders
+from multiplayer_wan.footage.video import VideoWriter
+
+SCENE_FRAMES, SCENE_CRF = 165, 18
+
+
+def starting_scene(checkpoint: str | Path, players: int | None = None) -> Path:
+    """The checkpoint's smallest scene that has so many players, or else its largest."""
+    folder = locate(checkpoint, [f"{SCENE}/*"]) / SCENE
+    if not folder.is_dir():
+        raise InputError(f"{checkpoint}: has no starting scene; name an episode's folder after the checkpoint")
+    scenes = sorted((len(player_folders(episode)), episode) for episode in find_episodes(folder))
+    return next((episode for count, episode in scenes if count >= (players or 1)), scenes[-1][1])
+
+
+def write_scene(checkpoint: Path, episode: Episode, size: Size) -> None:
+    """The beginning of an episode, with its game's licences. The level is the checkpoint's own."""
+    game, companions = read_with_companions(find_game_file(episode.folder))
+    frames = min(SCENE_FRAMES, len(episode))
+    with staged(checkpoint / SCENE) as dataset:
+        fitted = fit_game(game, episode.size, size).replace(level=None)
+        with write_episode(dataset, episode_name(episode.folder), fitted) as writer:
+            for player, ticks in enumerate(episode.read_ticks()):
+                writer.write_ticks(player, ticks[:frames].drop(columns="seen", errors="ignore"))  # of another picture
+                with VideoWriter(writer.video_path(player), game.fps, SCENE_CRF, is_footage=True) as video:
+                    video.write(episode.read_frames(0, frames, [player], size)[0])
+        copy_companions((path for path in companions if path.name != game.level), dataset)
+
+
+def copy_scenes(source: Path, checkpoint: Path) -> None:
+    """From one checkpoint's folder to another's, unless that has scenes of its own."""
+    if (source / SCENE).is_dir() and not (checkpoint / SCENE).exists():
+        with staged(checkpoint / SCENE) as dataset:
+            shutil.copytree(source / SCENE, dataset, copy_function=shutil.copyfile)

@@ -1,0 +1,38 @@
+"""What a run's result will lack of its start."""
+
+from multiplayer_wan.checkpoint.folder import COMPANIONS
+from multiplayer_wan.checkpoint.hub import locate
+from multiplayer_wan.checkpoint.reading import is_published, read_description
+from multiplayer_wan.training.setup import Setup
+
+# The parts that belong to one game, by the name of their files.
+GAME_PARTS = {"simulator": "the simulator", "judges": "the judges", "policy": "the bots"}
+GAME_FILES = [name for name in COMPANIONS if name.split(".")[0] in GAME_PARTS]
+
+
+def dropped_parts(setup: Setup) -> str | None:
+    """A sentence, if there are any."""
+    recipe, new = setup.recipe, setup.config
+    if not recipe.start:
+        return None
+    start = read_description(recipe.start)
+    old, unposed = start.model, "the recipe says so" if setup.has_poses else "the footage has no poses"
+    resized = "the recipe changes the scene memory" if "scene_memory" in recipe.model else "the footage has no level"
+    lost = {
+        f"the cameras ({unposed})": old.camera != "none" == new.camera,
+        f"the geometry adapter ({unposed})": old.geometry and not new.geometry,
+        f"the state field ({unposed})": old.state_field and not new.state_field,
+        f"the scene memory and what the state field had learned ({resized})": (
+            old.state_field and new.state_field and old.scene_memory != new.scene_memory
+        ),
+        "some action layers (the recipe says so)": (old.buttons or old.axes)
+        and any(old.has_actions(layer) and not new.has_actions(layer) for layer in range(old.layers)),
+    }
+    parts = [part for part, is_lost in lost.items() if is_lost]
+    if buttons := [button for button in start.game.buttons if button not in setup.game.buttons]:
+        parts.append(f"the buttons {', '.join(buttons)} (the footage has none of those names)")
+    if not (setup.keeps_game or is_published(recipe.start)):
+        folder = locate(recipe.start, [f"{name}.json" for name in GAME_PARTS])
+        if theirs := [part for name, part in GAME_PARTS.items() if (folder / f"{name}.json").exists()]:
+            parts.append(f"{', '.join(theirs)} (of another game)")
+    return f"The result drops part of {recipe.start}: {'; '.join(parts)}" if parts else None
