@@ -1,4 +1,4 @@
-"""What a rollout's views say about each other: who is drawn where, and whether they agree. P is players, n is frames."""
+"""What a rollout's views say about each other: who is drawn, and whether they agree. P is players, n is frames."""
 
 import math
 from collections.abc import Sequence
@@ -29,6 +29,9 @@ class Consistency:
 
     def __getitem__(self, frames: slice | np.ndarray) -> "Consistency":
         return Consistency(self.table[..., frames])
+
+    def __len__(self) -> int:
+        return self.table.shape[2]
 
     def shares(self) -> dict[str, float]:
         """Each of `MEASURES`, from 0 to 1; NaN if it had no case."""

@@ -42,6 +42,13 @@ class Likeness:
         found &= np.linalg.norm(suit - ground, axis=1) >= LEAST_CONTRAST
         return np.isin(np.arange(len(patches)), at[found]), suit[found], ground[found]
 
+    def strength_of(self, real: np.ndarray, patches: np.ndarray) -> np.ndarray:
+        """[N]: how strongly each patch has the pattern of its real one; 0 if it is more like a flat or empty patch."""
+        error, pattern = np.square(_flat(patches - real)).sum(1), _variation(real).clip(1)
+        as_empty = squared_distances(_flat(patches), self._empty).min(1, initial=np.inf)
+        strength = np.vecdot(_flat(patches), _flat(_centred(real))) / pattern
+        return np.where(error < np.minimum(as_empty, pattern / 2), strength, 0)
+
     def _fit(self, patches: np.ndarray) -> tuple[np.ndarray, ...]:
         """With the best example: the share that its silhouette explains, the squared error, and the two colours."""
         along = np.ascontiguousarray(patches.transpose(2, 0, 1)) @ self._masks.T

@@ -15,8 +15,8 @@ from multiplayer_wan.world.sight import places_shown, surface_table, surfaces_se
 SAME_LOOK, CHANGE = 16.0, 26.0  # levels of RGB between two looks
 CHANCE_SECONDS = 10.0
 GLANCE_SECONDS = 0.25  # a look must last for three glances, so that a passing flash is no change
-COMMON = 0.25  # a look that more of the places have is plain ground
-SURVEY_VIEWS, SURVEY_SIZE, MOST_PLACES, MOST_LOOKS = 1000, (24, 24), 1500, 64
+COMMON = 0.25  # of all that the views show: a look that fills more is plain ground
+SURVEY_VIEWS, SURVEY_SIZE, MOST_PLACES, MOST_LOOKS = 3000, (24, 24), 1500, 64
 WINDOWS_AT_ONCE = 2**17
 
 
@@ -118,6 +118,5 @@ def _changeable(looks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     changes = np.isin(np.arange(len(usual)), place[~is_same(held, usual[place], CHANGE)])
     known = held[changes[place]]
     known = known[varied(known, MOST_LOOKS)]
-    alike = is_same(usual[:, None], known)
-    is_rare = alike.sum(0) <= COMMON * np.isfinite(usual[:, 0]).sum()
-    return changes | alike[:, is_rare].any(1), known
+    rare = known[(squared_distances(held, known) <= SAME_LOOK**2).sum(0) <= COMMON * len(held)]
+    return changes | _is_among(usual, rare), known

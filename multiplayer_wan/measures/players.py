@@ -35,7 +35,9 @@ class Players:
         """For each measure, int [2, n]: the cases that count towards it, and all its cases."""
         shown, players = self._shown, len(frames)
         contrast, suits = self._look(frames, shown)
-        drawn, own = contrast >= SOLID, shown.view == shown.subject
+        # A textured player, or one on a busy ground, fits no silhouette, but can still match the real picture.
+        as_real = (contrast < SOLID) & (self._resemblance(frames) >= SOLID)
+        drawn, own = (contrast >= SOLID) | as_real, shown.view == shown.subject
         nearest = np.nan_to_num(np.linalg.norm(suits[:, None] - self._suits[:players], axis=-1), nan=np.inf).argmin(1)
         coloured = np.linalg.norm(self._suits[nearest] - self._suits[shown.subject], axis=-1) <= SAME_COLOUR
 
@@ -46,7 +48,7 @@ class Players:
         judged = self._live & (self._likeness is not None)
         return {
             "others_drawn": tally(drawn, ~own),
-            "others_coloured": tally(coloured, drawn & ~own),
+            "others_coloured": tally(coloured | as_real, drawn & ~own),
             "own_drawn": tally(drawn, own),
             "ghost_rate": np.stack([self._haunted(frames).sum(0), judged.sum(0)]),
         }
@@ -72,7 +74,7 @@ class Players:
         return haunted
 
     def _look(self, frames: np.ndarray, windows: Windows) -> tuple[np.ndarray, np.ndarray]:
-        """The contrast of the player in each window, or 0, over that of the real suit of the nearest hue; its colour."""
+        """The contrast of each window's player, or 0, over that of the real suit of the nearest hue; its colour."""
         known = self._suits[np.isfinite(self._suits[:, 0])]
         contrast, (suits, grounds) = np.zeros(len(windows)), self._figures(frames, windows)
         if len(known):
@@ -82,6 +84,12 @@ class Players:
             nearest = (np.vecdot(theirs, ours[:, None]) / lengths).argmax(1)
             contrast[found] = np.linalg.norm(ours, axis=1) / lengths[np.arange(len(ours)), nearest]
         return contrast, suits
+
+    def _resemblance(self, frames: np.ndarray) -> np.ndarray:
+        if self._likeness is None:
+            return np.zeros(0)
+        pairs = ((batch.patches(self._real), batch.patches(frames)) for batch in self._shown.batches())
+        return np.concatenate([self._likeness.strength_of(*pair) for pair in pairs])
 
     def _figures(self, frames: np.ndarray, windows: Windows) -> np.ndarray:
         """[2, N, 3]: the colours of the suit and of the ground; NaN where no player's shape is."""

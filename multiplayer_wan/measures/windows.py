@@ -16,6 +16,7 @@ SIDE = 8  # samples along each side of a window
 BATCH = 4096  # windows that are sampled at once
 LEAST_PIXELS = 3  # along each side of a window that can be judged
 BOX_MARGIN = 0.4  # widths. A box fills its footprint, and a window must show some ground too.
+CARD_BREADTH = 1.5  # likewise for a body seen from the side
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +101,7 @@ class Cameras:
         if not self.game.camera.is_top_down:  # an upright card that faces the camera
             right, up = view_axes(self.states)[:, :, None, :, 0], np.array([0, 0, body.height / 2])
             breadth = np.hypot(*((side * right).sum(-1, keepdims=True) for side in sides))
-            centres, sides = centres + up, list(np.broadcast_arrays(up, right * breadth))
+            centres, sides = centres + up, list(np.broadcast_arrays(up, CARD_BREADTH * right * breadth))
         is_other = ~np.eye(self.states.players, dtype=bool)[:, None]
         return self.windows(centres, np.stack(sides, -2), then.alive.T & (is_other | self.game.camera.has_own_body))
 
