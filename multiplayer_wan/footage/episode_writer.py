@@ -11,7 +11,7 @@ import yaml
 from multiplayer_wan.atomic import staged
 from multiplayer_wan.errors import InputError
 from multiplayer_wan.footage.layout import GAME_FILE, find_recordings
-from multiplayer_wan.world.game import Game
+from multiplayer_wan.world.game import PERSPECTIVE_KEYS, TOP_DOWN_KEYS, Game
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,8 @@ class EpisodeWriter:
         """Save a log that has one row per frame; `ticks.align` makes one from a log at any rate."""
         ticks = ticks.copy(deep=False)
         ticks.attrs = {}  # or the source's path would be saved, and shared, with the dataset
-        ticks.to_parquet(self._player_folder(player) / "ticks.parquet", index=False, compression="zstd")
+        lean = {"store_schema": False, "write_statistics": False}  # they would double a short log
+        ticks.to_parquet(self._player_folder(player) / "ticks.parquet", index=False, compression="zstd", **lean)
 
     def _player_folder(self, player: int) -> Path:
         folder = self.folder / f"player={player:02d}"
@@ -49,6 +50,8 @@ def write_episode(dataset: Path, name: str, game: Game) -> Iterator[EpisodeWrite
         if not (dataset / GAME_FILE).exists():
             with staged(dataset / GAME_FILE) as path:
                 values = game.model_dump(mode="json", exclude_none=True)
+                for key in PERSPECTIVE_KEYS if game.camera.is_top_down else TOP_DOWN_KEYS:
+                    values["camera"].pop(key, None)
                 path.write_text(
                     yaml.safe_dump(values, sort_keys=False, default_flow_style=None, allow_unicode=True), "utf-8"
                 )

@@ -15,6 +15,7 @@ from multiplayer_wan.footage.fit import Size, cover
 
 MAX_SIDE = 4096
 DEFAULT_CRF = 12
+SMALL_SIDE = 256  # footage up to this size keeps the colour of every pixel; 4:2:0 would smear its details
 # Containers round times to a millisecond; this keeps a frame that falls exactly between two others on one side.
 TIE_SECONDS = 0.0011
 
@@ -25,7 +26,8 @@ class VideoInfo:
     size: Size  # as shown, after any rotation
     times: np.ndarray  # float64 [n], seconds at which each frame appears, the first at 0
     seconds: float
-    is_standard: bool  # H.264 in MP4, 8-bit 4:2:0, BT.709 limited range, upright, with no hidden frames
+    is_standard: bool  # H.264 in MP4, 8-bit 4:2:0 (4:4:4 if small), BT.709 limited range, upright, no hidden frames
+    is_420: bool  # four pixels share a colour
 
     def frames_at(self, fps: float, start: float = 0.0) -> int:
         """The length from `start` seconds on, at a game's rate."""
@@ -56,7 +58,8 @@ def probe(path: Path) -> VideoInfo:
     turns = round(float(rotation[1]) / 90) % 4 if rotation else 0
     pts, lengths = shown[shown[:, 0].argsort()].T
     last_length = lengths[-1] or np.diff(pts[-2:]).sum()
-    standard_stream = r"Input #0, mov,mp4(?s:.*?)Video: h264 .*yuv420p\(tv, bt709.*(?s:.*)Output #0"
+    sampling = "(420|444)" if is_small((height, width)) else "420"
+    standard_stream = rf"Input #0, mov,mp4(?s:.*?)Video: h264 .*yuv{sampling}p\(tv, bt709.*(?s:.*)Output #0"
     return VideoInfo(
         path,
         size=(width, height) if turns % 2 else (height, width),
@@ -66,6 +69,7 @@ def probe(path: Path) -> VideoInfo:
         and path.suffix.lower() == ".mp4"
         and not turns
         and len(shown) == len(packets),
+        is_420=bool(re.search(r"Video: .*yuvj?420p", listing.stderr)),
     )
 
 
@@ -88,31 +92,47 @@ def conversion_arguments(source: VideoInfo, target: Path, fps: float, start: flo
         f"fps={rate(fps)}:start_time=0",
         "tpad=stop=-1:stop_mode=clone",  # the frame count below ends the video, so it never hangs on a rounding
     ]
+    full_colour = is_small(size) and not (source.is_420 and size == source.size)  # or there is none to keep
     return [
         *("-i", url(source.path), "-map", "0:V:0", "-map_metadata", "-1", "-map_chapters", "-1"),
         *("-frames:v", str(source.frames_at(fps, start))),
-        *encoding_arguments(target, fps, source.size, size, crf, retime),
+        *encoding_arguments(target, fps, source.size, size, crf, full_colour, retime),
     ]
 
 
+def is_small(size: Size) -> bool:
+    return max(size) <= SMALL_SIDE
+
+
 def encoding_arguments(
-    target: Path, fps: float, source_size: Size, size: Size, crf: int, filters: Sequence[str] = ()
+    target: Path,
+    fps: float,
+    source_size: Size,
+    size: Size,
+    crf: int,
+    full_colour: bool,
+    filters: Sequence[str] = (),
+    compact: bool = False,
 ) -> list[str]:
-    """H.264 in BT.709, with a key frame every second so that a clip can be read from anywhere."""
+    """H.264 in BT.709, with a key frame every second so that a clip can be read from anywhere.
+
+    `compact` halves a file with a slow search and fewer key frames, which only small pictures can afford.
+    """
+    preset, key_interval = ("veryslow", 64) if compact else ("veryfast", max(1, round(fps)))
     (height, width), (top, left) = cover(source_size, size)
     has_odd_side = any(side % 2 for side in (*size, top, left))
     filters = [
         *filters,
         f"scale={width}:{height}:out_color_matrix=bt709:out_range=tv:flags=bilinear+accurate_rnd+full_chroma_int",
-        "format=yuv444p" if has_odd_side else "format=yuv420p",
+        "format=yuv444p" if full_colour or has_odd_side else "format=yuv420p",
         f"crop={size[1]}:{size[0]}:{left}:{top}",
-        *(["format=yuv420p"] if size[0] % 2 == size[1] % 2 == 0 else []),
+        *(["format=yuv420p"] if not full_colour and size[0] % 2 == size[1] % 2 == 0 else []),
         "setsar=1",
         "setparams=range=tv:colorspace=bt709:color_primaries=bt709:color_trc=bt709",
     ]
     return [
-        *("-vf", ",".join(filters), "-c:v", "libx264", "-preset", "veryfast", "-crf", str(crf)),
-        *("-g", str(max(1, round(fps))), "-movflags", "+faststart", "-f", "mp4", url(target)),
+        *("-vf", ",".join(filters), "-c:v", "libx264", "-preset", preset, "-crf", str(crf)),
+        *("-g", str(key_interval), "-movflags", "+faststart", "-f", "mp4", url(target)),
     ]
 
 

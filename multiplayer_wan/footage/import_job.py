@@ -105,7 +105,7 @@ class ImportJob:
 
     def _write_video(self, video: ffmpeg.VideoInfo | Pictures, target: Path, fps: float, start: float) -> None:
         if isinstance(video, Pictures):
-            with VideoWriter(target, fps, self.crf) as writer:
+            with VideoWriter(target, fps, self.crf, is_footage=True) as writer:
                 for chunk in video.chunks:
                     writer.write(fit_frames(chunk, self.size))
         else:

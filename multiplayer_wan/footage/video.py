@@ -64,10 +64,11 @@ class VideoWriter:
     """Streams frames into an H.264 file that plays in a browser. The file appears only if the block succeeds.
 
     Browsers need even sides, so an odd picture gains a copy of its last row or column.
+    Small footage is for models, not browsers: it keeps its size and is 4:4:4.
     """
 
-    def __init__(self, path: Path | str, fps: float, crf: int = ffmpeg.DEFAULT_CRF) -> None:
-        self.path, self.fps, self.crf = Path(path), fps, crf
+    def __init__(self, path: Path | str, fps: float, crf: int = ffmpeg.DEFAULT_CRF, is_footage: bool = False) -> None:
+        self.path, self.fps, self.crf, self.is_footage = Path(path), fps, crf, is_footage
         self.frames_written = 0
         self._encoder: subprocess.Popen[bytes] | None = None
 
@@ -90,13 +91,15 @@ class VideoWriter:
         if frames.dtype != np.uint8 or frames.ndim != 4 or frames.shape[3] != 3:
             raise InputError(f"{self.path}: expected uint8 frames [n, H, W, 3], got {frames.dtype} {frames.shape}")
         height, width = frames.shape[1:3]
+        full_colour = self.is_footage and ffmpeg.is_small((height, width))
+        rows, columns = (0, 0) if full_colour else (height % 2, width % 2)
         if self._encoder is None:
             self._size = (height, width)
-            self._encoder = self._start(height + height % 2, width + width % 2)
+            self._encoder = self._start((height + rows, width + columns), full_colour)
         if (height, width) != self._size:
             raise InputError(f"{self.path}: the picture's size changed from {self._size} to {(height, width)}")
-        if height % 2 or width % 2:
-            frames = np.pad(frames, ((0, 0), (0, height % 2), (0, width % 2), (0, 0)), "edge")
+        if rows or columns:
+            frames = np.pad(frames, ((0, 0), (0, rows), (0, columns), (0, 0)), "edge")
         assert self._encoder.stdin
         try:
             self._encoder.stdin.write(np.ascontiguousarray(frames).reshape(-1).data)
@@ -104,14 +107,11 @@ class VideoWriter:
             raise self._failure(self._encoder) from None
         self.frames_written += len(frames)
 
-    def _start(self, height: int, width: int) -> subprocess.Popen[bytes]:
+    def _start(self, size: Size, full_colour: bool) -> subprocess.Popen[bytes]:
         arguments = [
-            *("-f", "rawvideo", "-pix_fmt", "rgb24", "-s", f"{width}x{height}", "-r", str(ffmpeg.rate(self.fps))),
-            *(
-                "-i",
-                "-",
-                *ffmpeg.encoding_arguments(self._partial, self.fps, (height, width), (height, width), self.crf),
-            ),
+            *("-f", "rawvideo", "-pix_fmt", "rgb24", "-s", f"{size[1]}x{size[0]}", "-r", str(ffmpeg.rate(self.fps))),
+            *("-i", "-"),
+            *ffmpeg.encoding_arguments(self._partial, self.fps, size, size, self.crf, full_colour, compact=full_colour),
         ]
         return subprocess.Popen(ffmpeg.command(arguments), stdin=subprocess.PIPE, stdout=self._log, stderr=self._log)
 
