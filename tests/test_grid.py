@@ -97,3 +97,35 @@ def test_view_command(tmp_path):
     assert result.exit_code == 0, result.exception
     assert len(ffmpeg.probe(out).times) == 14
     assert ffmpeg.probe(out).has_rate(17.5)
+
+
+@pytest.mark.parametrize("players", [2, 10, 32])
+def test_groups_by_sight_are_lines_on_the_map_and_chips_above_the_reader(episode, players):
+    game = episode.game.replace(camera={"projection": "top_down", "extent": (300, 300)})
+    states = episode.states[:1].of_players([p % 4 for p in range(players)])
+    frames, actions = np.zeros((players, 1, 88, 88, 3), np.uint8), Actions.idle(game, players, 1)
+    alone = np.eye(players, dtype=bool)[None]
+    first_reads_all = alone | (np.arange(players) == 0)[:, None]
+    before, after = (draw(game, frames, actions, states, membership=groups)[0] for groups in (alone, first_reads_all))
+    changed = (before != after).any(-1)
+    assert changed[:34, :450].any()
+    assert changed[:, -700:].any()
+    assert not changed[34:, :900].any()
+
+
+def test_the_map_shows_a_top_down_cameras_ground_and_a_box_body(episode):
+    camera = {"projection": "top_down", "extent": (8, 4), "anchor": (0.5, 1), "turns": False}
+    game = episode.game.replace(camera=camera, body={"length": 3, "width": 1, "height": 1}, metres_per_unit=1)
+    states = replace(episode.states[:1].of_players([0]), position=np.zeros((1, 1, 3)), yaw=np.zeros((1, 1)))
+    picture = np.asarray(Minimap(game, [(255, 0, 0)], (434, 400), None, states).draw(states, 0, np.ones((1, 1), bool)))
+    tint, pixels_per_metre = picture[..., 0].astype(int) - picture[..., 2], 340 / 12
+    for least_tint, expected in ((250, [[-0.5, -1.5], [0.5, 1.5]]), (20, [[-4, -4], [0.5, 4]])):
+        places = (np.argwhere(tint > least_tint) - 200) / pixels_per_metre
+        np.testing.assert_allclose([places.min(0), places.max(0)], expected, atol=0.1)
+
+
+def test_view_command_from_above(tmp_path):
+    episode = FOOTAGE.with_name("footage-harvest") / "ep-000"
+    result = CliRunner().invoke(app, ["view", str(episode), "--out", str(tmp_path / "view.mp4"), "--seconds", "0.5"])
+    assert result.exit_code == 0, result.exception
+    assert len(ffmpeg.probe(tmp_path / "view.mp4").times) == 4

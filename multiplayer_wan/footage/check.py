@@ -9,6 +9,7 @@ import numpy as np
 from multiplayer_wan.errors import InputError
 from multiplayer_wan.footage.clock import wrapped
 from multiplayer_wan.footage.episode import Episode
+from multiplayer_wan.footage.ground import Ground
 from multiplayer_wan.footage.layout import episode_name
 from multiplayer_wan.footage.motion import Motion
 from multiplayer_wan.footage.ticks import TURNS
@@ -18,11 +19,16 @@ LONGEST_DELAY_SECONDS = 5
 SHORTEST_FREEZE_SECONDS = 0.5
 CONVINCING = 5.5  # standard errors; chance reaches about 4 over a few hundred delays
 SMALLEST_TURN_MISMATCH, LARGE_TURN_MISMATCH = 0.02, 0.15
+# For top-down cameras. Differences are mean squares, of levels out of 255.
+JUDGED_STEPS, FEWEST_JUDGED_STEPS = 100, 10
+VISIBLE_DIFFERENCE = 4.0
+LARGEST_UNEXPLAINED = 0.35  # of the difference between frames, once the first is moved as the poses say
+CLEARLY_BETTER = 0.1  # how much more of it a delay must explain
 
 
 @dataclass(frozen=True)
 class Finding:
-    kind: str  # a fault: unreadable, out of step, gap, frozen, turning; or a remark: masked, never pressed
+    kind: str  # a fault: unreadable, out of step, gap, frozen, turning, poses; or a remark: masked, never pressed
     message: str
     player: int | None = None
 
@@ -50,7 +56,7 @@ def check_episode(folder: Path) -> Report:
         episode = Episode.open(folder)
         report = Report(episode_name(folder), episode.players, len(episode) / episode.game.fps)
         for player in range(episode.players):
-            view = _View(episode, player)
+            view = (_TopDownView if episode.game.camera.is_top_down else _View)(episode, player)
             report.findings += view.findings()
             report.usable_player_hours += float(view.usable.sum() / episode.game.fps / 3600)
     except InputError as error:
@@ -126,12 +132,12 @@ class _View:
         if -agreement[0] > max(CONVINCING, agreement[best]):
             yield "turning", "the picture turns the other way from the log; yaw must rise in a turn to the left"
         elif agreement[best] > CONVINCING + 1.5 * max(0, agreement[0]):
-            self.usable[:] = False
-            lag = f"{abs(best)} frame{'s' * (abs(best) > 1)} {'behind' if best > 0 else 'ahead of'} the log"
-            yield (
-                "out of step",
-                f"the picture is {lag}; in offsets.csv, add {best / self.fps:+.3f} to video_start alone",
-            )
+            yield self._out_of_step(best)
+
+    def _out_of_step(self, delay: int) -> tuple[str, str]:
+        self.usable[:] = False
+        lag = f"{abs(delay)} frame{'s' * (abs(delay) > 1)} {'behind' if delay > 0 else 'ahead of'} the log"
+        return "out of step", f"the picture is {lag}; in offsets.csv, add {delay / self.fps:+.3f} to video_start alone"
 
     def _turning(self) -> Iterator[tuple[str, str]]:
         for axis, angle in TURNS.items():
@@ -156,6 +162,40 @@ class _View:
         seconds = sum(stop - start for start, stop in runs) / self.fps
         places = ", ".join(f"{start / self.fps:.2f} s" for start, _ in runs[:5])
         return f"{seconds:.2f} s in all, at {places}" + (f" and {len(runs) - 5} more places" if len(runs) > 5 else "")
+
+
+class _TopDownView(_View):
+    """From above, the poses say where every pixel of the ground goes, so the picture is checked against just that."""
+
+    def __init__(self, episode: Episode, player: int) -> None:
+        super().__init__(episode, player)
+        self.ground = Ground(episode.recordings[player], self.game, episode.states, player)
+
+    def _moves(self, start: int, stop: int) -> bool:
+        """A bare or tiled floor looks the same from many places."""
+        if not self.states.has_poses:
+            return super()._moves(start, stop)
+        later = np.arange(start, min(stop, start + JUDGED_STEPS)) + 1
+        moved, still = self.ground.errors(np.full_like(later, start), later)
+        return bool(moved.mean() > 4 * (still.mean() + VISIBLE_DIFFERENCE))
+
+    def _delay(self) -> Iterator[tuple[str, str]]:
+        travels = np.diff(self.states.position[0, :, :2], axis=0).any(1)
+        moves = (travels | (self._turns() != 0) & self.game.camera.turns) & self.live_steps & self.usable[1:]
+        steps = np.flatnonzero(moves)[:JUDGED_STEPS]
+        steps = steps[steps < steps[:1].sum() + 20 * JUDGED_STEPS]  # the frames between them are held in memory
+        if len(steps) < FEWEST_JUDGED_STEPS:
+            return
+        reach = min(round(LONGEST_DELAY_SECONDS * self.fps), len(moves) // 3)
+        moved, still = self.ground.errors(steps, steps + 1, range(-reach, reach + 1))
+        unexplained = (moved / (still + VISIBLE_DIFFERENCE)).clip(max=2).mean(1)
+        best = int(unexplained.argmin())
+        if unexplained[best] < min(LARGEST_UNEXPLAINED, unexplained[reach] - CLEARLY_BETTER):
+            yield self._out_of_step(best - reach)
+        elif unexplained[reach] > LARGEST_UNEXPLAINED:
+            self.usable[:] = False
+            advice = "check the directions of y and yaw, and the camera's extent, anchor and turns"
+            yield "poses", f"the ground does not move in the picture as the poses say; {advice}"
 
 
 def _mismatch(turns: np.ndarray, others: np.ndarray) -> float:

@@ -30,15 +30,24 @@ def fit_frames(frames: np.ndarray, size: Size | None) -> np.ndarray:
 
 
 def fit_game(game: Game, source_size: Size, size: Size | None) -> Game:
-    """The game with its fields of view narrowed to what `fit_frames` keeps."""
+    """The game with its camera narrowed to what `fit_frames` keeps."""
     if size is None:
         return game
-    (height, width), _ = cover(source_size, size)
+    (height, width), (top, left) = cover(source_size, size)
+    if extent := game.camera.extent:
+        across = _cropped(extent[0], game.camera.anchor[0], width, left, size[1])
+        down = _cropped(extent[1], game.camera.anchor[1], height, top, size[0])
+        return game.replace(camera=game.camera.replace(extent=(across[0], down[0]), anchor=(across[1], down[1])))
     camera = game.camera.replace(
         vertical_fov=_narrowed(game.camera.vertical_fov, size[0] / height),
         horizontal_fov=_narrowed(game.camera.horizontal_fov, size[1] / width),
     )
     return game.replace(camera=camera)
+
+
+def _cropped(extent: float, anchor: float, pixels: int, first: int, kept: int) -> tuple[float, float]:
+    """A top-down camera's extent and anchor along one side."""
+    return (extent, anchor) if kept == pixels else (extent * kept / pixels, (anchor * pixels - first) / kept)
 
 
 def _narrowed(degrees: float, share_kept: float) -> float:

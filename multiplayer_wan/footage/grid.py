@@ -35,7 +35,7 @@ class Grid:
     ) -> None:
         self._game = game
         self._colours = [_legible(colours[p]) if colours else drawing.player_colour(p) for p in range(players)]
-        self._columns = players if players < 3 else math.ceil(math.sqrt(players))
+        self._columns = _column_count(players, view_size)
         self._rows = math.ceil(players / self._columns)
         self._view = _shown_size(view_size, self._rows, self._columns)
         self._width = max(self._view[1], NARROWEST_VIEW)
@@ -48,7 +48,7 @@ class Grid:
         self._height = HEADER + self._view[0] + input_rows * ROW + PAD
         height = self._rows * (self._height + GAP) - GAP
         self._map_size = (height, min(max(round(0.8 * height), NARROWEST_VIEW), 720))
-        self._map = Minimap(game, self._colours, self._map_size, slot_count(players), extent)
+        self._extent = extent
         self._background: np.ndarray | None = None
         # Most of what is drawn repeats from frame to frame.
         self._header = lru_cache(1024)(self._draw_header)
@@ -56,17 +56,23 @@ class Grid:
         self._axis = lru_cache(4096)(self._draw_axis)
 
     def draw(self, frames: np.ndarray, actions: Actions, states: States, membership: np.ndarray) -> np.ndarray:
-        """uint8 [n, H', W', 3] from uint8 [P, n, H, W, 3], n rows of actions and states, and bool [n, slots, P]."""
+        """uint8 [n, H', W', 3] from uint8 [P, n, H, W, 3], n rows of actions and states, and bool [n, slots, P].
+
+        With a slot for each player the groups are by sight: row p is whom p reads.
+        """
+        by_sight = membership.shape[1] == len(frames) != slot_count(len(frames))
         if self._background is None:
             self._background = self._draw_background(states.has_poses)
+            slots = None if by_sight else membership.shape[1]
+            self._map = Minimap(self._game, self._colours, self._map_size, slots, self._extent)
         pictures = np.repeat(self._background[None], frames.shape[1], 0)
         for player, views in enumerate(frames):
             tiles = self._tile(pictures, player)
             self._place_views(tiles, views, states.alive[player])
             for frame, tile in enumerate(tiles):
                 status = "" if states.alive[player, frame] else "DEAD" if states.present[player, frame] else "ABSENT"
-                slots = np.flatnonzero(membership[frame, :, player]).tolist()
-                tile[:HEADER] = self._header(player, status, tuple(slots))
+                groups = np.flatnonzero(membership[frame, player] if by_sight else membership[frame, :, player])
+                tile[:HEADER] = self._header(player, status, tuple(groups.tolist()), by_sight)
                 self._place_inputs(tile, player, actions.buttons[player, frame], actions.axes[player, frame])
         if states.has_poses:
             left, (height, width) = GAP + self._columns * (self._width + GAP), self._map_size
@@ -106,16 +112,24 @@ class Grid:
             y, x = top + (self._button_rows + row) * ROW, column * cell.shape[1]
             tile[y : y + ROW, x : x + cell.shape[1]] = cell
 
-    def _draw_header(self, player: int, status: str, slots: tuple[int, ...]) -> np.ndarray:
+    def _draw_header(self, player: int, status: str, groups: tuple[int, ...], by_sight: bool) -> np.ndarray:
+        """`groups` are the player's slots or, by sight, the players that it reads."""
         image, name = Image.new("RGB", (self._width, HEADER), PANEL), f"Player {player}"
         image.paste(self._colours[player], (PAD + 1, 7), drawing.rounded(12, 12, 6))
         write(image, name, (PAD + 19, HEADER / 2), MUTED if status else BRIGHT, 14)
         write(image, status, (PAD + 29 + text_width(name, 14), HEADER / 2), drawing.ALERT, 12)
+        if by_sight:
+            title, chips = "reads", [(str(mate), self._colours[mate]) for mate in groups if mate != player]
+        else:
+            title, chips = "group", [(drawing.group_name(slot), drawing.group_colour(slot)) for slot in groups]
+        room = (self._width - PAD - text_width(f"{name} {status} {title}", 14) - 25) // (CHIP + 3)
+        if len(chips) > room:
+            chips[room - 1 :] = [(f"+{len(chips) - room + 1}", FAINT)]
         left = self._width - PAD
-        for slot in reversed(slots):
+        for label, colour in reversed(chips):
             left -= CHIP + 3
-            chip(image, drawing.group_name(slot), (left + 3, 4, CHIP, CHIP), drawing.group_colour(slot), BACKGROUND, 12)
-        write(image, "group" if slots else "", (left - 3, HEADER / 2), MUTED, 11, "right")
+            chip(image, label, (left + 3, 4, CHIP, CHIP), colour, drawing.ink_on(colour), 12)
+        write(image, title if chips else "", (left - 3, HEADER / 2), MUTED, 11, "right")
         return np.asarray(image)
 
     def _draw_buttons(self, player: int, held: bytes) -> np.ndarray:
@@ -140,6 +154,13 @@ class Grid:
         image.paste(BRIGHT if value else MUTED, (min(middle, end), 7, max(middle, end) + 1, 12))
         write(image, f"{value:+g}" if value else "0", (right + 4, CHIP / 2), BRIGHT if value else MUTED, 11)
         return np.asarray(image)
+
+
+def _column_count(players: int, view_size: Size) -> int:
+    """Views that are not wide take one more column if that leaves fewer holes, as five do for ten players."""
+    columns = players if players < 3 else math.ceil(math.sqrt(players))
+    is_wide = view_size[1] > 1.25 * view_size[0]
+    return columns + (not is_wide and -players % (columns + 1) < -players % columns)
 
 
 def _shown_size(view_size: Size, rows: int, columns: int) -> Size:

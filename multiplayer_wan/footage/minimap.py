@@ -11,7 +11,9 @@ from PIL import Image, ImageDraw
 
 from multiplayer_wan.footage import drawing
 from multiplayer_wan.footage.drawing import FAINT, MUTED, PANEL, Colour, chip, mix, rounded, write
+from multiplayer_wan.world.cameras import eyes
 from multiplayer_wan.world.game import Game
+from multiplayer_wan.world.sight import places_shown
 from multiplayer_wan.world.state import States
 
 SMALLEST_SPAN_METRES = 12
@@ -21,14 +23,18 @@ LEGEND_ROW = 22
 
 
 class Minimap:
-    """A panel of `size` (height, width): the map, with +X to the right and +Y up, above a list of the groups."""
+    """A panel of `size` (height, width): the map, with +X to the right and +Y up, above a list of the groups.
+
+    `slots` is None for groups by sight, which are drawn as lines alone.
+    """
 
     def __init__(
-        self, game: Game, colours: Sequence[Colour], size: tuple[int, int], slots: int, extent: States | None
+        self, game: Game, colours: Sequence[Colour], size: tuple[int, int], slots: int | None, extent: States | None
     ) -> None:
         self._game, self._colours = game, colours
         self._height, self._width = size
-        self._map_height = self._height - slots * LEGEND_ROW - 12
+        self._by_sight = slots is None
+        self._map_height = max(self._height - (1 if slots is None else slots) * LEGEND_ROW - 12, self._height // 2)
         self._low, self._high = np.full(2, np.inf), np.full(2, -np.inf)
         self._trail: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=TRAIL_DOTS)
         self._with_trail: Image.Image | None = None  # the ground and the trail, until either changes
@@ -45,11 +51,15 @@ class Minimap:
         if self._frame % max(1, round(self._game.fps * TRAIL_SECONDS / TRAIL_DOTS)) == 0:
             self._trail.append((position.copy(), alive.copy()))
             self._with_trail = None
-        for slot, members in enumerate(membership):
-            self._draw_group(image, slot, np.flatnonzero(members), points)
-        for player in np.flatnonzero(alive).tolist():
-            cone = _view_cone(round(states.yaw[player, frame] / 2) * 2 % 360, self._game.camera.horizontal_fov)
-            _stamp(image, self._colours[player], points[player], cone)
+        now = states[frame : frame + 1]
+        if self._game.camera.is_top_down:
+            self._draw_pictures(image, now)
+        if self._by_sight:
+            self._draw_mates(image, membership, points)
+        else:
+            for slot, members in enumerate(membership):
+                self._draw_group(image, slot, np.flatnonzero(members), points)
+        self._draw_headings(image, now)
         for player in (*np.flatnonzero(present & ~alive), *np.flatnonzero(alive)):
             colour = self._colours[player] if alive[player] else FAINT
             _stamp(image, drawing.BACKGROUND if alive[player] else drawing.ALERT, points[player], rounded(22, 22, 11))
@@ -98,6 +108,36 @@ class Minimap:
                 _stamp(image, mix(self._colours[player], PANEL, fading), points[player], rounded(4, 4, 2))
         return image
 
+    def _draw_pictures(self, image: Image.Image, now: States) -> None:
+        """The ground that each top-down camera shows."""
+        quarters = places_shown(now, self._game, (2, 2))[0][:, 0, [0, 1, 3, 2], :2]
+        corners = self._to_pixels(2 * quarters - quarters.mean(1, keepdims=True))
+        ground = image.crop((0, 0, self._width, self._map_height))
+        pen = ImageDraw.Draw(ground, "RGBA")
+        for player in np.flatnonzero(now.alive).tolist():
+            pen.polygon(corners[player].ravel().tolist(), (*self._colours[player], 16), (*self._colours[player], 70))
+        image.paste(ground)
+
+    def _draw_headings(self, image: Image.Image, now: States) -> None:
+        """Each box body, and a cone from each camera; a top-down camera's only points the way that its player faces."""
+        camera, body = self._game.camera, self._game.body_or_person
+        points, origins = self._to_pixels(now.position[:, 0, :2]), self._to_pixels(eyes(now, camera)[:, 0, :2])
+        for player in np.flatnonzero(now.alive).tolist():
+            yaw = round(now.yaw[player, 0] / 2) * 2 % 360
+            cone = _view_cone(yaw, 60, 30) if camera.is_top_down else _view_cone(yaw, camera.horizontal_fov)
+            _stamp(image, self._colours[player], origins[player], cone)
+            if body.length or body.width:
+                length, width = (round(side * self._scale) for side in body.footprint)
+                _stamp(image, self._colours[player], points[player], _box(yaw, max(length, 1), max(width, 1)))
+
+    def _draw_mates(self, image: Image.Image, membership: np.ndarray, points: np.ndarray) -> None:
+        lines = Image.new("L", (2 * self._width, 2 * self._map_height))
+        pen = ImageDraw.Draw(lines)
+        for player, mate in np.argwhere(np.triu(membership | membership.T, 1)):
+            pen.line((2 * points[[player, mate]]).ravel().tolist(), 150, 2)
+        image.paste(drawing.BRIGHT, (0, 0), lines.reduce(2))
+        write(image, "Lines show who reads whom", (10, self._map_height + 17), MUTED, 12)
+
     def _draw_group(self, image: Image.Image, slot: int, members: np.ndarray, points: np.ndarray) -> None:
         if not len(members):
             return
@@ -115,6 +155,11 @@ class Minimap:
 
 def _stamp(image: Image.Image, colour: Colour, centre: np.ndarray, mask: Image.Image) -> None:
     image.paste(colour, (int(centre[0]) - mask.width // 2, int(centre[1]) - mask.height // 2), mask)
+
+
+@lru_cache(maxsize=512)
+def _box(yaw: int, length: int, width: int) -> Image.Image:
+    return rounded(length, width, 1).rotate(yaw, Image.Resampling.BILINEAR, expand=True)
 
 
 @lru_cache(maxsize=512)
