@@ -8,7 +8,7 @@ from huggingface_hub import ModelCardData
 from multiplayer_wan.checkpoint.folder import PICTURE, SCENE, Manifest, Scores
 from multiplayer_wan.footage.sources import is_local
 
-_CAPTION = "Each player's view at the end of a rollout: real above, generated below."
+_CAPTION = "Each player's view late in a rollout: real above, generated below."
 
 
 def model_card(manifest: Manifest, folder: Path) -> str:
@@ -58,7 +58,8 @@ def _scores(scores: Scores) -> str:
     }
     rows += [f"| {name} | {share:.0%} |" for name, share in shares.items() if share is not None]
     footage = "held-out footage" if scores.held_out else "footage that it was trained on"
-    heading = f"At step {scores.step}, in {scores.rollouts} rollouts of up to {scores.frames} frames on {footage}:"
+    rollouts = f"{scores.rollouts} rollout{'s' * (scores.rollouts > 1)}"
+    heading = f"At step {scores.step}, in {rollouts} of up to {scores.frames} frames on {footage}:"
     return "\n".join(["", heading, "", "| | |", "|---|---|", *rows, ""])
 
 
