@@ -94,6 +94,20 @@ def test_players_on_a_grid_stand_block_turn_and_come_back(harvest):
     assert zapped.alive[0].tolist() == [False] * 4 + [True]
 
 
+def test_a_zap_hits_only_where_the_logs_show_it_to(harvest, episodes, tmp_path):
+    game, states, actions = harvest.game, episodes[0].states.of_players([0, 1])[:60], Actions.idle(harvest.game, 2, 60)
+    position, yaw, alive = states.position.copy(), np.full((2, 60), 90.0), np.ones((2, 60), bool)
+    position[1] = position[0] + [1, 2, 0]
+    actions.buttons[0, ::6, game.buttons.index("zap")], alive[1, 1::6] = 1, False
+    log = MatchLog.of(replace(states, position=position, yaw=yaw, alive=alive), actions)
+    simulator = trained(tmp_path, game, [log], "steps=20")
+    world = (
+        simulator.new_world(4).moved(0, (7, -7, 0), 0).moved(1, (9, -6, 0)).moved(2, (9, -7, 0)).moved(3, (5, -6, 0))
+    )
+    assert simulator.step(world, pressing(game, "zap", "", "", "")).alive.tolist() == [True, False, True, True]
+    assert simulator.step(world, pressing(game, "", "", "", "")).alive.all()
+
+
 def test_points_for_apples_do_not_name_a_killer(harvest, logs):
     assert harvest.config.kill_score == 0
     for log in logs:
@@ -102,7 +116,7 @@ def test_points_for_apples_do_not_name_a_killer(harvest, logs):
 
 def test_a_run_that_began_without_grid_rules_continues_without_them(episodes, logs, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(simulator_counts, "count_grid", lambda logs: None)
+        patch.setattr(simulator_counts, "count_grid", lambda *_: None)
         trained(tmp_path, episodes[0].game, logs, "steps=1")
     saved = tmp_path / "model/simulator.json"
     saved.write_text(json.dumps({key: value for key, value in json.loads(saved.read_text()).items() if key != "grid"}))
@@ -136,3 +150,7 @@ def test_cars_roll_from_the_start_and_steer(tmp_path):
     last = simulator.rollout(world, Actions.idle(RACE, 8, 10))[1]
     assert last.alive.all()
     assert np.median(np.linalg.norm(last.position - world.position, axis=-1)) == pytest.approx(8, abs=1)
+
+    head_on = simulator.new_world(2).moved(0, (40, 50, 0), 0).moved(1, (50, 50.1, 0), 180)
+    crossing = simulator.rollout(head_on, Actions.idle(RACE, 2, 12))[0].position
+    assert np.linalg.norm(np.diff(crossing, axis=1), axis=-1) == pytest.approx(0.8, abs=0.15)

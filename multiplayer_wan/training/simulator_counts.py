@@ -10,7 +10,7 @@ from multiplayer_wan.world.game import Game
 from multiplayer_wan.world.simulator.config import SimulatorConfig, Sizes
 
 MOST_SPAWNS = 256
-LEAST_RISK = 0.1  # events a second, where harm is all or nothing: on a grid, and in a game that has none
+LEAST_ODDS = 0.2  # of an event in a frame, where harm is all or nothing: on a grid, and in a game that has none
 ROLLING = 0.25  # of a brisk move: who is this fast in the first frame of a life did not start at rest
 LONGEST_WAIT = 30  # seconds dead, after which the chance of a respawn no longer changes
 
@@ -18,7 +18,7 @@ LONGEST_WAIT = 30  # seconds dead, after which the chance of a respawn no longer
 def count(logs: Sequence[MatchLog], game: Game, sizes: Sizes, senses_level: bool) -> SimulatorConfig:
     """`logs` are single matches, in which somebody lives for two frames."""
 
-    grid = count_grid(logs)
+    grid = count_grid(logs, len(game.buttons))
 
     def pooled(values: Callable[[MatchLog], np.ndarray]) -> np.ndarray:
         return np.concatenate([values(log) for log in logs])
@@ -66,7 +66,7 @@ def count(logs: Sequence[MatchLog], game: Game, sizes: Sizes, senses_level: bool
             "spawn_health": max(np.median(spawning("health")), 1e-3),
             "most_health": max(most_health, 1e-3),
             "damages": [*_typical(damage[damage < 0], 3), *_typical(damage[damage > 0], 12), max(most_health, 1e-3)],
-            "least_risk": LEAST_RISK if grid or not harm else 0,
+            "least_risk": LEAST_ODDS * game.fps if grid or not harm else 0,
             "kill_score": (_typical(blamed[blamed > 0], 1) or [0])[0],
             "accident_score": (_typical(own[own < 0], 1) or [0])[0],
         },

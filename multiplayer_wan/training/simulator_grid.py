@@ -1,4 +1,4 @@
-"""Counts the rules of a grid game in its logs: what each input does, and where there is floor."""
+"""Counts the rules of a grid game in its logs: what each input does, whom it hits, and where there is floor."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -8,16 +8,17 @@ import numpy as np
 
 from multiplayer_wan.training.match_log import MatchLog
 from multiplayer_wan.world.lattice import Lattice, find_lattice
-from multiplayer_wan.world.simulator.config import Grid, Move
+from multiplayer_wan.world.simulator.config import Grid, Move, Shot
 
 MOST_MOVES = 1024
-LEAST_SUCCESS = 0.25  # the share of tries in which an input must move a player; the rest may have met a wall
+LEAST_SUCCESS = 0.25  # the share of tries in which an input must move or hit; the rest may have met a wall
+LEAST_HITS = 2  # one may be a coincidence
 MOST_SHARING = 0.001  # of players in a cell with another, in a game where they block each other
 
 Outcomes = Counter[tuple[int, int, int]]  # cells along x and along y, and headings turned
 
 
-def count_grid(logs: Sequence[MatchLog]) -> Grid | None:
+def count_grid(logs: Sequence[MatchLog], buttons: int) -> Grid | None:
     """None unless the game is played on one flat grid, with no looking up or down."""
     lattice = find_lattice([replace(log.worlds.as_states(), logged=log.continues.T) for log in logs])
     worlds = [log.worlds for log in logs]
@@ -30,6 +31,7 @@ def count_grid(logs: Sequence[MatchLog]) -> Grid | None:
         moves=_moves(logs, lattice),
         floor=np.unique(lattice.cell(positions), axis=0).tolist(),
         players_block=sum(_sharing(log, lattice) for log in logs) <= MOST_SHARING * len(positions),
+        shots=_shots(logs, lattice, buttons),
     )
 
 
@@ -51,6 +53,29 @@ def _usual_move(heading: int, inputs: tuple[float, ...], outcomes: Outcomes) -> 
     moving = [key for key, tries in outcomes.items() if any(key[:2]) and tries >= LEAST_SUCCESS * outcomes.total()]
     x, y, turn = max(moving or outcomes, key=outcomes.__getitem__, default=(0, 0, 0))
     return Move(heading=heading, inputs=inputs, cells=(x, y), turn=turn)
+
+
+def _shots(logs: Sequence[MatchLog], lattice: Lattice, buttons: int) -> tuple[Shot, ...]:
+    tries: Counter[tuple[int, int, int]] = Counter()
+    suspects: list[list[tuple[int, int, int]]] = []  # for each hit
+    for log in logs:
+        worlds, hurt = log.worlds, log.dies | (log.damage > 0)
+        frame, cause, button = np.nonzero(log.inputs[..., :buttons] * worlds.alive[..., None])
+        apart = (worlds.position[frame] - worlds.position[frame, cause, None]) @ [1, 1j, 0] / lattice.step
+        seen = (apart * np.exp(-1j * np.radians(worlds.yaw[frame, cause, None]))).round()
+        keys = np.stack(np.broadcast_arrays(button[:, None], seen.real, abs(seen.imag)), -1).astype(int)
+        targets = log.at_risk[frame] & (np.arange(worlds.players) != cause[:, None])
+        tries.update(map(tuple, keys[targets].tolist()))
+        for when, victim in np.argwhere(hurt):
+            suspects.append(list(map(tuple, keys[(frame == when) & targets[:, victim], victim].tolist())))
+    hits = Counter(key for each in suspects for key in each)
+    # Each hit is put down to its likeliest cause alone, or what bystanders pressed would become weapons.
+    blamed = Counter(max(each, key=lambda key: hits[key] ** 2 / (tries[key] + 1)) for each in suspects if each)
+    return tuple(
+        Shot(button=key[0], cells=key[1:], odds=hits[key] / (tries[key] - hits[key] + 0.5))
+        for key in sorted(blamed)
+        if blamed[key] >= max(LEAST_HITS, LEAST_SUCCESS * tries[key])
+    )
 
 
 def _sharing(log: MatchLog, lattice: Lattice) -> int:

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from multiplayer_wan.world.level import Level
 from multiplayer_wan.world.simulator import senses
-from multiplayer_wan.world.simulator.config import SimulatorConfig
+from multiplayer_wan.world.simulator.config import Grid, SimulatorConfig
 from multiplayer_wan.world.simulator.parts import Bodies, Controls, Places, flat, heading, only_where, perceptron
 
 RARE = -8.0  # the log-odds of an event before any training
@@ -61,6 +61,17 @@ class Combat(nn.Module):
         accident = self.accident(torch.cat([weapon, own, self.places(eyes)], -1))
         shot.diagonal(dim1=2, dim2=3).copy_(accident.movedim(-1, 0))
         odds = torch.where(both_live, RARE + 4 * shot[0] + COVER * hidden * opponents, NEVER)
+        if config.grid:
+            odds = torch.where(opponents, _counted_odds(config.grid, seen, inputs) + COVER * hidden, odds)
         if not self.training:  # a network never says never, and its small errors would add up to deaths without a cause
             odds = torch.where(odds.exp() * config.game.fps < config.least_risk, NEVER, odds)
         return odds.transpose(1, 2), shot[1:].permute(1, 3, 2, 0)
+
+
+def _counted_odds(grid: Grid, seen: Tensor, inputs: Tensor) -> Tensor:
+    """[W, cause, victim]: the log-odds of a hit, from where each player sees the others."""
+    ahead, aside = torch.view_as_real(seen / grid.lattice.step).round().unbind(-1)
+    odds = torch.zeros_like(ahead)
+    for shot in grid.shots:
+        odds += shot.odds * inputs[..., shot.button, None] * (ahead == shot.cells[0]) * (aside.abs() == shot.cells[1])
+    return odds.log().nan_to_num(NEVER, neginf=NEVER)

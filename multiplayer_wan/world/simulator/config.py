@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from multiplayer_wan.settings import Settings, read_json
 from multiplayer_wan.world.game import Body, Game
@@ -24,11 +24,20 @@ class Move(Settings):
     turn: int  # headings, anticlockwise
 
 
+class Shot(Settings):
+    """A place where a button hits another player."""
+
+    button: NonNegativeInt
+    cells: tuple[int, int]  # ahead of whoever presses it, and to either side
+    odds: PositiveFloat
+
+
 class Grid(Settings):
     lattice: Lattice
     moves: tuple[Move, ...] = Field(min_length=1)  # other inputs do as the first of those that are most like them
     floor: tuple[tuple[int, int], ...] = Field(min_length=1)  # the cells where somebody has stood
     players_block: bool
+    shots: tuple[Shot, ...]
 
 
 class SimulatorConfig(Settings):
@@ -44,7 +53,7 @@ class SimulatorConfig(Settings):
     centre: tuple[float, float, float]  # of the places where players were
     reach: PositiveFloat  # from the centre to the side of a square around those places
     pitch_range: tuple[float, float]
-    grid: Grid | None = None  # if set, its rules move the players, and no network does
+    grid: Grid | None = None  # if set, its rules decide moves and shots, in place of the networks
 
     spawns: tuple[tuple[float, float, float, float], ...] = Field(min_length=1)  # x, y, z, yaw
     respawn_chances: tuple[Annotated[float, Field(ge=0, le=1)], ...] = Field(min_length=1)  # by frames dead

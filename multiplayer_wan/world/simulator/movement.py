@@ -118,6 +118,7 @@ class Movement(nn.Module):
         others = flat(apart)
         distance = others.detach().abs()
         solid = (bodies.alive[:, None] > 0) & (apart[..., 2].abs() < body.height) & (distance > 0)
+        solid &= body.length is None  # contact is judged between round bodies; on boxes it flings them apart
         normal = -others.detach() / distance.clamp(min=1e-6)
         point = torch.where(solid, others + body.radius * normal, far)
         normal = torch.where(solid, normal, -1)
