@@ -15,16 +15,19 @@ from multiplayer_wan import WorldModel
 from multiplayer_wan.checkpoint.hub import SHIPPED, SMALL_MODEL
 from multiplayer_wan.cli.main import app
 from multiplayer_wan.errors import InputError, MpwanError
-from multiplayer_wan.evaluation import endurance
+from multiplayer_wan.evaluation import endurance, scores
 from multiplayer_wan.evaluation import evaluate as evaluation
 from multiplayer_wan.evaluation.evaluate import Options, evaluate
 from multiplayer_wan.evaluation.rollouts import choose_stretches, open_episodes
 from multiplayer_wan.footage.episode import Episode
+from multiplayer_wan.footage.identity import fingerprint
+from multiplayer_wan.measures.consistency import Consistency
 from multiplayer_wan.measures.picture import detail
 from multiplayer_wan.world.game import Game
 
 ARENA = SHIPPED / "checkpoints" / SMALL_MODEL
 GAME = Game.load(FOOTAGE / "game.yaml")
+HARVEST = FOOTAGE.with_name("footage-harvest")
 PIXELS = SOUND.replace(
     codec="pixels", height=72, width=128, patch=8, dim=48, heads=1, layers=1, text_dim=0, chunk=1, window=2,
     buttons=6, action_rows=2, code_pool=1, steps=1,
@@ -71,7 +74,8 @@ def written(whole, tmp_path_factory):
 
 def test_every_measure_is_reported_in_both_pose_modes(written):
     results, _ = written
-    assert list(results["missing"]) == ["endurance"]
+    assert {key.split("_")[0] for key in results["missing"]} <= {"endurance", "own", "agreement", "others"}
+    assert "mesh" in results["missing"]["agreement"] and results["others_drawn_real"] > 0.9
     assert results["psnr"] == results["takes"]["recorded"]["psnr"] != results["takes"]["predicted"]["psnr"]
     assert results["action_recovery"] == results["takes"]["predicted"]["action_recovery"]
     assert results["position_error"] > 0 and results["position_error_baseline"] > 0
@@ -164,6 +168,9 @@ def test_rollouts_cover_every_episode_and_never_overlap():
         (["--json", "game.yaml/a.json"], None, "not a writable folder"),
         (["--json", "a", "--html", "./a"], None, "a file each"),
         (["--seconds", "nan"], None, "seconds"),
+        (["--set", "communication"], None, "key=value"),
+        (["--set", "window=["], None, "not valid YAML"),
+        (["--set", "comunication=none"], None, "did you mean 'communication'"),
         (["--device", "tpu"], None, "no device 'tpu'"),
         (["--judges", "match"], None, "has no judges.json"),
         (["--judges", ARENA], ("freedoom-arena", "other"), "has name other, but the judges"),
@@ -180,10 +187,59 @@ def test_bad_input_is_refused_before_the_model_loads(bare, tmp_path, monkeypatch
 
 
 def test_the_memory_setting_and_the_decoder_reach_the_model(bare, tmp_path):
-    brief, scores = (bare, FOOTAGE / "four-0", "--seconds", 0.2, "--rollouts", 1, "--no-frechet"), []
+    brief, psnrs = (bare, FOOTAGE / "four-0", "--seconds", 0.2, "--rollouts", 1, "--no-frechet"), []
     for memory in ("full", "8-bit"):
         run(*brief, "--memory", memory, "--json", tmp_path / "scores.json")
-        scores.append(json.loads((tmp_path / "scores.json").read_text())["psnr"])
-    assert 0 < abs(scores[0] - scores[1]) < 0.5
+        psnrs.append(json.loads((tmp_path / "scores.json").read_text())["psnr"])
+    assert 0 < abs(psnrs[0] - psnrs[1]) < 0.5
     with pytest.raises(InputError, match="no use for a decoder"):
         run(*brief, "--decoder", "taew2_2.pth")
+
+
+@pytest.fixture(scope="module")
+def harvesters(tmp_path_factory):
+    """Two checkpoints, of which the second was trained on an episode."""
+    episode, folders = Episode.open(HARVEST / "ep-002"), []
+    config = PIXELS.replace(height=88, width=88, buttons=7, axes=0)
+    for seed, known in enumerate([(), (fingerprint(episode.actions, episode.states),)]):
+        folders.append(tmp_path_factory.mktemp("harvester"))
+        WorldModel(random_transformer(config, seed), episode.game, trained_on=known).save_pretrained(folders[-1])
+    return folders
+
+
+def test_checkpoints_are_compared_with_intervals_and_a_warning(harvesters, tmp_path, caplog):
+    files = "--json", tmp_path / "a.json", "--html", tmp_path / "a.html"
+    run(*harvesters, HARVEST, "--rollouts", 2, "--seconds", 3, "--no-frechet", *files)
+    first, second = json.loads((tmp_path / "a.json").read_text())["checkpoints"]
+    assert first["psnr"] != second["psnr"] and first["psnr_frozen"] == second["psnr_frozen"]
+    low, high = first["intervals"]["psnr"]
+    assert low < first["psnr"] < high
+    assert first["others_drawn"] == first["others_drawn_mean_image"] == 0
+    assert first["others_drawn_real"] == first["agreement_real"] == 1 > first["agreement_frozen"]
+    assert (first["trained_on"], second["trained_on"]) == ([], ["ep-002"])
+    page = (tmp_path / "a.html").read_text()
+    assert page.count("was trained on ep-002") == 1 and "was trained on ep-002" in caplog.text
+    assert page.count("<b>Generated</b>") == 2 * page.count("<b>Real</b>") == 4
+    assert f"{low:.3f} to {high:.3f}" in page or f"{low:.2f} to {high:.2f}" in page
+
+
+def test_checkpoints_of_different_sizes_are_not_compared(bare, tmp_path):
+    WorldModel(random_transformer(PIXELS.replace(height=64)), GAME).save_pretrained(tmp_path)
+    with pytest.raises(InputError, match="another size"):
+        run(bare, tmp_path, FOOTAGE / "four-0")
+
+
+def test_a_changed_configuration_reaches_the_model(bare):
+    options = Options(seconds=0.2, rollouts=1, frechet=False)
+    changed = options.replace(changes={"communication": "none"})
+    assert len({evaluate(bare, FOOTAGE / "four-0", one).results["psnr"] for one in (options, changed)}) == 2
+
+
+def test_a_long_rollout_is_told_by_the_minute():
+    table = np.ones((len(scores.MEASURES), 2, 241), int)
+    table[:, 0, 121:] = 0
+    take, live = scores.Take(None, (), seed=0, fps=2), np.arange(241)[None] > 0
+    take.add(np.zeros(0), {}, {}, live, Consistency(table))
+    summary = take.summary()
+    assert summary["by_minute"]["others_drawn"] == [1, 0] and summary["by_minute"]["agreement_cases"] == [120, 120]
+    assert summary["by_second"]["agreement"] == [1] * 60 + [0] * 60 and take.intervals() == {}

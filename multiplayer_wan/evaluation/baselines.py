@@ -9,9 +9,9 @@ from multiplayer_wan.footage.truth import sides
 
 # The groups of measures that each is a yardstick for.
 YARDSTICK_FOR = {
-    "real": ("picture", "frechet", "opponents", "actions"),
-    "frozen": ("picture", "frechet", "opponents", "actions"),
-    "mean_image": ("picture", "frechet"),
+    "real": ("picture", "frechet", "consistency", "opponents", "actions"),
+    "frozen": ("picture", "frechet", "consistency", "opponents", "actions"),
+    "mean_image": ("picture", "frechet", "consistency"),
     "removed": ("opponents",),
     "swapped": ("opponents",),
 }

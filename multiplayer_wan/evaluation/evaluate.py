@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -29,8 +30,11 @@ from multiplayer_wan.evaluation.scores import GROUPS, Features, Take, finite, re
 from multiplayer_wan.evaluation.simulation import simulator_errors
 from multiplayer_wan.footage.episode import Episode
 from multiplayer_wan.footage.fit import Size
+from multiplayer_wan.footage.identity import fingerprint
 from multiplayer_wan.footage.truth import seen_boxes
 from multiplayer_wan.generation.world_model import WorldModel
+from multiplayer_wan.measures.consistency import Consistency, Referee
+from multiplayer_wan.model.config import ModelConfig
 from multiplayer_wan.model.device import choose_device
 from multiplayer_wan.model.eight_bit import Memory
 from multiplayer_wan.model.judges import Judges
@@ -38,8 +42,10 @@ from multiplayer_wan.settings import Settings
 
 MODES = ("recorded", "predicted")
 SIMULATOR_KEYS = ("position_error", "position_error_baseline")
+NO_POSES = "the dataset's logs have no poses"
 MEAN_IMAGE_FRAMES = 512
 ENDURANCE_EPISODES = 20  # whose logs are played, at most
+EXAMPLE_PLAYERS, EXAMPLE_SECONDS = 4, 30
 
 logger = logging.getLogger(__name__)
 
@@ -57,12 +63,13 @@ class Options(Settings):
     frechet: bool = True
     samples: int = Field(default=320, ge=2)  # frames on each side of a Fréchet distance
     endurance: int = Field(default=0, ge=0)  # minutes
+    changes: dict[str, Any] = Field(default_factory=dict)  # to the model's configuration
 
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
     results: dict[str, Any]  # as written to JSON
-    example: dict[str, np.ndarray]  # the first rollout, real and in each pose mode: uint8 [P, n, H, W, 3]
+    example: dict[str, np.ndarray]  # the first rollout's start, real and in each pose mode: uint8 [P, n, H, W, 3]
 
 
 @dataclass(eq=False)
@@ -74,14 +81,16 @@ class _Plan:
     stretches: list[Stretch]
     endurance_episodes: list[Episode]
     steered_by_poses: bool
+    trained_on: list[str]  # the names of those episodes that the model has seen
     judges: Judges | None = None
-    reasons: dict[str, str] = field(default_factory=dict)  # by group of measures, pose mode or "simulator"
+    reasons: dict[str, str] = field(default_factory=dict)  # by measure or group of them, pose mode or "simulator"
 
     @classmethod
     def check(cls, checkpoint: str, dataset: Path, options: Options) -> Self:
         device, description = choose_device(options.device), read_description(checkpoint)
+        config = ModelConfig.parse(dict(description.model) | options.changes, "--set")
         episodes = open_episodes(dataset, options.rollouts)
-        game, steered_by_poses = episodes[0].game, description.model.needs_poses
+        game, steered_by_poses = episodes[0].game, config.needs_poses
         for kind in ("buttons", "axes"):
             if unknown := set(getattr(game, kind)) - set(getattr(description.game, kind)):
                 raise InputError(f"{dataset}: has '{min(unknown)}' among its {kind}, and {checkpoint} does not")
@@ -89,7 +98,14 @@ class _Plan:
             raise InputError(f"{dataset}: the logs have no x, y, z, yaw and pitch, which {checkpoint} is steered by")
         stretches = choose_stretches(episodes, options.rollouts, options.seconds)
         endurance_episodes = open_episodes(dataset, ENDURANCE_EPISODES) if options.endurance else []
-        plan = cls(description.model.size, episodes, stretches, endurance_episodes, steered_by_poses)
+        known = [one.folder.name for one in episodes if fingerprint(one.actions, one.states) in description.trained_on]
+        plan = cls(config.size, episodes, stretches, endurance_episodes, steered_by_poses, known)
+        if not episodes[0].states.has_poses:
+            plan.reasons["consistency"] = NO_POSES
+        elif not (game.camera.is_top_down or game.level):
+            plan._skip(("agreement", "agreement_chance"), "a perspective camera needs the level's mesh")
+        if not game.camera.has_own_body:
+            plan.reasons["own_drawn"] = "the camera does not show its own player"
         if any(seen_boxes(episode, plan.size) is None for episode in episodes):
             plan.reasons["opponents"] = "the dataset's logs have no `seen` column"
         if not options.frechet:
@@ -107,7 +123,7 @@ class _Plan:
         if model.simulator is None:
             reason = "the checkpoint has no simulator"
         elif not self.episodes[0].states.has_poses:
-            reason = "the dataset's logs have no poses"
+            reason = NO_POSES
         else:
             try:
                 return simulator_errors(model.simulator, self.episodes, seed)
@@ -124,10 +140,10 @@ class _Plan:
     def groups(self) -> set[str]:
         return set(GROUPS) - set(self.reasons)
 
-    @property
-    def actions_alone(self) -> str:
-        """The mode in which the model is given nothing but actions."""
-        return "predicted" if self.steered_by_poses or "predicted" in self.modes else "recorded"
+    def headline_mode(self, group: str) -> str:
+        """Actions are judged in the mode in which the model is given nothing else."""
+        needs_simulator = self.steered_by_poses or "predicted" in self.modes
+        return "predicted" if group == "actions" and needs_simulator else "recorded"
 
     def _appoint(self, judges: Judges, dataset: Path, required: bool) -> None:
         try:
@@ -147,11 +163,29 @@ class _Plan:
 
 
 def evaluate(checkpoint: str, dataset: Path, options: Options) -> Evaluation:
-    plan = _Plan.check(checkpoint, dataset, options)
+    return compare([checkpoint], dataset, options)[0]
+
+
+def compare(checkpoints: Sequence[str], dataset: Path, options: Options) -> list[Evaluation]:
+    """Each on the same rollouts, with the same noise. All are checked before any is run."""
+    plans = [(checkpoint, _Plan.check(checkpoint, dataset, options)) for checkpoint in checkpoints]
+    for checkpoint, plan in plans:
+        if plan.size != plans[0][1].size:
+            raise InputError(f"{checkpoint}: draws another size than {checkpoints[0]}, so evaluate each by itself")
+        if plan.trained_on:
+            logger.warning("%s", trained_on_warning(checkpoint, plan.trained_on))
+    return [_carry_out(plan, checkpoint, dataset, options) for checkpoint, plan in plans]
+
+
+def trained_on_warning(checkpoint: str, episodes: Sequence[str]) -> str:
+    return f"{checkpoint} was trained on {', '.join(episodes)}, so these scores flatter it. Evaluate on new episodes"
+
+
+def _carry_out(plan: _Plan, checkpoint: str, dataset: Path, options: Options) -> Evaluation:
     random, fps = np.random.default_rng(options.seed), plan.episodes[0].game.fps
     mean_image = sample_frames(plan.episodes, MEAN_IMAGE_FRAMES, plan.size, random).mean(0).round().astype(np.uint8)
     model = WorldModel.from_pretrained(
-        checkpoint, device=options.device, memory=options.memory, decoder=options.decoder
+        checkpoint, device=options.device, memory=options.memory, decoder=options.decoder, **options.changes
     )
     simulation = plan.try_simulator(model, options.seed)
     features = _features(plan, options, random)
@@ -162,9 +196,13 @@ def evaluate(checkpoint: str, dataset: Path, options: Options) -> Evaluation:
         rollout = stretch.read(plan.size)
         made = {mode: generate(model, rollout, mode, options.steps, options.seed + number) for mode in plan.modes}
         _score(takes, rollout, made, mean_image, plan, features, options.seed)
-        example = example or {"real": rollout.real} | {mode: frames for mode, (frames, _) in made.items()}
+        if not example:
+            shown = np.s_[:EXAMPLE_PLAYERS, : 1 + round(EXAMPLE_SECONDS * fps)]
+            example = {"real": rollout.real[shown].copy()} | {mode: made[mode].frames[shown].copy() for mode in made}
 
     summaries = {name: take.summary() for name, take in takes.items()}
+    for mode in plan.modes:
+        summaries[mode]["intervals"] = takes[mode].intervals()
     figures, missing = _headline(summaries, plan)
     results = {
         "format_version": 1,
@@ -181,7 +219,14 @@ def evaluate(checkpoint: str, dataset: Path, options: Options) -> Evaluation:
             }
             for one in plan.stretches
         ],
+        "trained_on": plan.trained_on,
         **figures,
+        "intervals": {
+            measure: interval
+            for group, measures in GROUPS.items()
+            for measure, interval in summaries.get(plan.headline_mode(group), {}).get("intervals", {}).items()
+            if measure in measures
+        },
         **dict.fromkeys(SIMULATOR_KEYS) | {name: finite(error) for name, error in simulation.items()},
         "endurance": None,
     }
@@ -222,20 +267,26 @@ def _score(
 ) -> None:
     """Adds one rollout, as `made` in each pose mode and as each baseline, to the takes."""
     real = read_views(rollout.real, rollout, plan.judges, plan.groups)
+    scene = rollout.scene
+    referee = Referee(rollout.real, scene.states, scene.game, scene.colours, rollout.live, scene.level)
     versions = made | {name: Version(frames, rollout.live) for name, frames in baselines(rollout, mean_image)}
     for name, (frames, live) in versions.items():
         if groups := plan.groups.intersection(YARDSTICK_FOR.get(name, GROUPS)):
             actions = plan.judges.config.actions if plan.judges else ()
-            take = takes.setdefault(name, Take(features if "frechet" in groups else None, actions, seed))
+            take = takes.setdefault(
+                name, Take(features if "frechet" in groups else None, actions, seed, scene.game.fps)
+            )
             ours = real if name == "real" else read_views(frames, rollout, plan.judges, groups)
-            take.add(frames, ours, real, live, rollout.scene.game.fps)
+            # A simulated match has no real footage to say what its places and players look like.
+            is_judged = "consistency" in groups and name != "predicted"
+            take.add(frames, ours, real, live, referee(frames) if is_judged else Consistency())
 
 
 def _headline(summaries: dict[str, dict], plan: _Plan) -> tuple[dict[str, float | None], dict[str, str]]:
     """Each measure of the model, as `psnr`, and of its baselines, as `psnr_frozen`; and why any is null."""
     figures, missing = {}, {}
     for group, measures in GROUPS.items():
-        mode = plan.actions_alone if group == "actions" else "recorded"
+        mode = plan.headline_mode(group)
         sources = {}
         for measure in measures:
             sources[measure] = mode, measure
@@ -251,13 +302,17 @@ def _headline(summaries: dict[str, dict], plan: _Plan) -> tuple[dict[str, float 
         for key, (take, measure) in sources.items():
             figures[key] = summaries.get(take, {}).get(measure)
             if figures[key] is None:
-                missing[key] = plan.reasons.get(group) or plan.reasons.get(take) or _TOO_LITTLE[group]
+                reasons = (plan.reasons.get(part) for part in (group, measure, take))
+                missing[key] = next(filter(None, reasons), _TOO_LITTLE.get(measure) or _TOO_LITTLE[group])
     return figures, missing
 
 
 _TOO_LITTLE = {
     "picture": "the rollouts have no live frames, or nothing in them differs",
     "frechet": "the rollouts have fewer than two live frames",
+    "consistency": "the rollouts show no such player",
+    "others_coloured": "no other player is drawn",
+    **dict.fromkeys(("agreement", "agreement_chance"), "no two views show a place that changes in the real footage"),
     "opponents": "the detector finds no tall opponent in these rollouts' real footage",
     "actions": "the probe recovers no changing action from these rollouts' real footage",
 }

@@ -11,16 +11,20 @@ import numpy as np
 from multiplayer_wan.evaluation.frechet import frechet_distance
 from multiplayer_wan.evaluation.rollouts import Rollout, evenly
 from multiplayer_wan.measures import picture
+from multiplayer_wan.measures.consistency import MEASURES, Consistency
 from multiplayer_wan.model.judges import Judges
 from multiplayer_wan.model.probe import agreement, mean_agreement
 
 GROUPS = {
     "picture": ("psnr", "ssim", "detail"),
     "frechet": ("frechet",),
+    "consistency": MEASURES,
     "opponents": ("opponent_recall", "opponent_false_rate"),
     "actions": ("action_recovery",),
 }
 CHUNK = 32  # frames that are held as floats at once
+MINUTE = 60  # seconds
+RESAMPLES, INTERVAL = 400, (2.5, 97.5)  # per cent
 
 Columns = dict[str, np.ndarray]
 
@@ -59,19 +63,18 @@ def read_views(frames: np.ndarray, rollout: Rollout, judges: Judges | None, grou
 class Take:
     """Gathers rollouts, and pools them frame by frame."""
 
-    def __init__(self, features: Features | None, actions: tuple[str, ...], seed: int) -> None:
-        self._features, self._actions, self._seed = features, actions, seed
-        self._rows: dict[str, list[np.ndarray]] = defaultdict(list)
+    def __init__(self, features: Features | None, actions: tuple[str, ...], seed: int, fps: float) -> None:
+        self._features, self._actions, self._seed, self._fps = features, actions, seed, fps
+        self._rollouts: list[tuple[Columns, Consistency]] = []
         self._samples: dict[int, list[np.ndarray]] = defaultdict(list)
 
-    def add(self, frames: np.ndarray, ours: Columns, real: Columns, live: np.ndarray, fps: float) -> None:
+    def add(self, frames: np.ndarray, ours: Columns, real: Columns, live: np.ndarray, counts: Consistency) -> None:
         """`ours` and `real` are from `read_views`. Both are kept on the same frames, so that their ratios are fair."""
         players, times = np.nonzero(live)
-        seconds = ((times - 1) // fps).astype(int)
-        self._rows["second"].append(seconds)
+        rows = {"second": (seconds := self._seconds(times))}
         for name, values in ours.items():
-            self._rows[name].append(values[live])
-            self._rows[f"real_{name}"].append(real[name][live])
+            rows |= {name: values[live], f"real_{name}": real[name][live]}
+        self._rollouts.append((rows, counts))
         if self._features and len(seconds):
             count, order = self._features.per_second, np.unique(seconds)
             parts = [np.flatnonzero(seconds == second) for second in order]
@@ -81,31 +84,57 @@ class Take:
                 self._samples[second].append(part)
 
     def summary(self) -> dict[str, Any]:
-        """The measures over all frames, and under `by_second` a list of each."""
-        rows = {name: np.concatenate(parts) for name, parts in self._rows.items()}
-        seconds = range(rows["second"].max(initial=-1) + 1)
-        each = [self._measures(rows, [second]) for second in seconds]
-        whole: dict[str, Any] = self._measures(rows, seconds)
-        whole["by_second"] = {name: [measures[name] for measures in each] for name in whole}
+        """The measures over all frames, and under `by_second` and `by_minute` a list of each."""
+        rows, counts = _pooled(self._rollouts)
+        seconds = int(rows["second"].max(initial=-1)) + 1
+        overall = self._during(rows, counts, 0, seconds)
+        whole: dict[str, Any] = dict(overall)
+        for key, period in (("by_second", 1), ("by_minute", MINUTE)):
+            each = [self._during(rows, counts, first, first + period) for first in range(0, seconds, period)]
+            whole[key] = {name: [measures[name] for measures in each] for name in overall}
         if "read" in rows:
             whole["by_action"] = dict(
                 zip(self._actions, map(finite, agreement(rows["read"], rows["logged"])), strict=True)
             )
         return whole
 
-    def _measures(self, rows: Columns, seconds: Collection[int]) -> dict[str, float | None]:
-        chosen = np.isin(rows["second"], list(seconds))
-        rows, frames = {name: values[chosen] for name, values in rows.items()}, int(chosen.sum())
-        total = {name: float(values.sum(dtype=np.float64)) for name, values in rows.items()}
-        measures: dict[str, float] = {"frames": frames}
+    def intervals(self) -> dict[str, list[float]]:
+        """Each measure's range over resamplings of whole rollouts, since the frames of one are not independent.
+
+        The Fréchet distance has none: repeated samples would raise it.
+        """
+        if (count := len(self._rollouts)) < 2:
+            return {}
+        draws = np.random.default_rng(self._seed).integers(count, size=(RESAMPLES, count))
+        each = [self._measures(*_pooled([self._rollouts[at] for at in draw])) for draw in draws]
+        values = {
+            name: [one[name] for one in each if math.isfinite(one.get(name, math.nan))]
+            for group in GROUPS.values()
+            for name in group
+        }
+        return {name: np.percentile(some, INTERVAL).tolist() for name, some in values.items() if some}
+
+    def _seconds(self, frames: np.ndarray) -> np.ndarray:
+        return ((frames - 1) // self._fps).astype(int)
+
+    def _during(self, rows: Columns, counts: Consistency, first: int, stop: int) -> dict[str, float | None]:
+        times = rows["second"], self._seconds(np.arange(len(counts)))
+        chosen, counted = ((first <= seconds) & (seconds < stop) for seconds in times)
+        measures = self._measures({name: values[chosen] for name, values in rows.items()}, counts[counted])
+        if self._features:
+            samples = np.array([row for second in range(first, stop) for part in self._samples[second] for row in part])
+            measures["frechet"] = frechet_distance(samples, self._features.reference)
+            measures["frechet_samples"] = len(samples)
+        measures |= {f"{name}_cases": cases for name, cases in counts[counted].cases().items()}
+        return {name: finite(value) for name, value in measures.items()}
+
+    def _measures(self, rows: Columns, counts: Consistency) -> dict[str, float]:
+        frames, total = len(rows["second"]), {name: float(values.sum(dtype=float)) for name, values in rows.items()}
+        measures: dict[str, float] = {"frames": frames} | counts.shares()
         if "error" in rows:
             measures["psnr"] = picture.psnr(_ratio(total["error"], frames))
             measures["ssim"] = _ratio(total["ssim"], frames)
             measures["detail"] = _ratio(total["detail"], total["real_detail"])
-        if self._features:
-            samples = np.array([row for second in seconds for part in self._samples[second] for row in part])
-            measures["frechet"] = frechet_distance(samples, self._features.reference)
-            measures["frechet_samples"] = len(samples)
         if "found" in rows:
             measures["opponents"] = int(total["opponents"])
             measures["opponents_found"] = _ratio(total["found"], total["opponents"])
@@ -117,7 +146,12 @@ class Take:
             measures["action_score"] = mean_agreement(rows["read"], logged)
             measures["action_recovery"] = _ratio(measures["action_score"], on_real)
             measures["action_recovery_shuffled"] = _ratio(mean_agreement(rows["read"], shuffled), on_real)
-        return {name: finite(value) for name, value in measures.items()}
+        return measures
+
+
+def _pooled(rollouts: list[tuple[Columns, Consistency]]) -> tuple[Columns, Consistency]:
+    rows = {name: np.concatenate([columns[name] for columns, _ in rollouts]) for name in rollouts[0][0]}
+    return rows, sum((counts for _, counts in rollouts), Consistency())
 
 
 def finite(value: float) -> float | None:

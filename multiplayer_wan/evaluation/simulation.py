@@ -16,6 +16,8 @@ from multiplayer_wan.world.world_state import WorldState
 HORIZON = 2.0  # seconds
 WINDOW_EVERY = 0.25  # seconds
 PLAYERS_AT_ONCE = 2048
+FOLDS = 10
+RIDGE = 1.0  # windows' worth of pull towards zero, without which the baseline runs wild on little data
 
 
 def simulator_errors(simulator: Simulator, episodes: Sequence[Episode], seed: int = 0) -> dict[str, float]:
@@ -29,7 +31,8 @@ def simulator_errors(simulator: Simulator, episodes: Sequence[Episode], seed: in
 
 def log_errors(simulator: Simulator, logs: Sequence[tuple[MatchLog, Level | None]], seed: int = 0) -> dict[str, float]:
     random = np.random.default_rng(seed)
-    windows = [part for log, level in logs for part in _windows(simulator, log, level, random)]
+    clocks = np.cumsum([0, *(len(log) for log, _ in logs)])
+    windows = [part for at, log in enumerate(logs) for part in _windows(simulator, *log, random, clocks[at])]
     events = [part for log, level in logs for part in _events(simulator, log, level)]
     errors: dict[str, float] = {}
     for parts, measure in ((windows, _position_errors), (events, _event_scores)):
@@ -62,9 +65,12 @@ def _batches(frames: np.ndarray, log: MatchLog) -> list[np.ndarray]:
 
 
 def _windows(
-    simulator: Simulator, log: MatchLog, level: Level | None, random: np.random.Generator
+    simulator: Simulator, log: MatchLog, level: Level | None, random: np.random.Generator, clock: int
 ) -> list[tuple[np.ndarray, ...]]:
-    """For each player who really lives through a window, the arguments of `_position_errors`."""
+    """For each player who really lives through a window, the arguments of `_position_errors`.
+
+    `clock` is the log's first frame, with all logs laid end to end.
+    """
     fps, buttons, parts = simulator.game.fps, len(simulator.game.buttons), []
     length = max(1, round(HORIZON * fps))
     for starts in _batches(np.arange(1, len(log) - length, max(1, round(WINDOW_EVERY * fps))), log):
@@ -75,7 +81,8 @@ def _windows(
         real, simulated = log.worlds.position[starts + length] - first.position, worlds.position - first.position
         spared = worlds.age == first.age + length
         terms = _baseline_terms(first, log.inputs[rows], log.worlds.yaw[rows + 1])
-        parts.append(tuple(array[log.survives[rows].all(0)] for array in (real, simulated, spared, terms)))
+        spans = np.broadcast_to(clock + starts[:, None, None] + [0, length], (*spared.shape, 2))
+        parts.append(tuple(array[log.survives[rows].all(0)] for array in (real, simulated, spared, terms, spans)))
     return parts
 
 
@@ -86,17 +93,39 @@ def _baseline_terms(first: WorldState, inputs: np.ndarray, yaw: np.ndarray) -> n
     return np.concatenate([first.velocity @ [[1], [1j], [0]], pushes.reshape(*first.alive.shape, -1)], -1)
 
 
-def _position_errors(
-    real: np.ndarray, simulated: np.ndarray, spared: np.ndarray, terms: np.ndarray
-) -> dict[str, np.floating]:
-    """From moves [W, 3], and whether the player lived in the simulation too.
+def baseline_errors(terms: np.ndarray, moves: np.ndarray, spans: np.ndarray) -> np.ndarray:
+    """[W]: each stretch of time is predicted by a fit to the windows that share no step with it.
 
-    The baseline is fitted to these very windows, for the least mean distance, so it has every advantage.
+    `spans` [W, 2] holds each window's first and last frame.
     """
-    target, weights = real @ [1, 1j, 0], np.ones(len(real))
-    for _ in range(20):  # reweighted least squares
-        baseline = abs(terms @ np.linalg.lstsq(terms * weights[:, None], target * weights)[0] - target)
-        weights = (baseline + 1e-3 * baseline.mean() + 1e-9) ** -0.5
+    errors = np.empty(len(moves))
+    for starts in filter(len, np.array_split(np.unique(spans[:, 0]), FOLDS)):
+        held_out = np.isin(spans[:, 0], starts)
+        apart = (spans[:, 1] <= starts[0]) | (spans[:, 0] >= spans[held_out, 1].max())
+        guess = terms[held_out] @ _least_distance(terms[apart], moves[apart]) if apart.any() else 0
+        errors[held_out] = abs(guess - moves[held_out])
+    return errors
+
+
+def _least_distance(terms: np.ndarray, moves: np.ndarray) -> np.ndarray:
+    """The coefficients with the least mean distance, by reweighted least squares."""
+    weights = np.ones(len(moves))
+    for _ in range(20):
+        weighted = terms.conj().T * weights
+        products = weighted @ terms
+        ridge = np.diag(RIDGE * products.diagonal().real / len(moves) + 1e-12)
+        coefficients = np.linalg.solve(products + ridge, weighted @ moves)
+        errors = abs(terms @ coefficients - moves)
+        weights = 1 / (errors + 1e-3 * errors.mean() + 1e-9)
+    return coefficients
+
+
+def _position_errors(
+    real: np.ndarray, simulated: np.ndarray, spared: np.ndarray, terms: np.ndarray, spans: np.ndarray
+) -> dict[str, np.floating]:
+    """From moves [W, 3], and whether the player lived in the simulation too."""
+    target = real @ [1, 1j, 0]
+    baseline = baseline_errors(terms, target, spans)
     error = abs(simulated @ [1, 1j, 0] - target)
     return {
         "position_error": error.mean(),

@@ -45,7 +45,7 @@ class Places:
         """For each measure, int [2, n]: the pairs of views that agree on a place, and all pairs."""
         looks, real = self.looks(frames), self.real_looks
         seen = np.isfinite(real[..., 0])
-        # Or views that are blank everywhere would agree.
+        # Or two views of the same grey blur would agree.
         possible = is_same(looks, real)
         possible[seen] |= _is_among(looks[seen], self._known)
         counts = {}

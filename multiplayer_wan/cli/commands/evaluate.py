@@ -3,9 +3,10 @@
 import json
 import os
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
+import yaml
 
 from multiplayer_wan.cli.options import Decoder, Device, Memory, Steps
 from multiplayer_wan.errors import InputError
@@ -15,7 +16,7 @@ app = typer.Typer()
 
 @app.command()
 def evaluate(
-    checkpoint: Annotated[str, typer.Argument(help="A folder, a Hub id or arena-small.")],
+    checkpoints: Annotated[list[str], typer.Argument(help="A folder, a Hub id or arena-small. Several are compared.")],
     dataset: Annotated[Path, typer.Argument(help="Footage that the model was not trained on.")],
     json_file: Annotated[Path | None, typer.Option("--json", help="Write every figure to this file.")] = None,
     html_file: Annotated[Path | None, typer.Option("--html", help="Write a report with views and curves.")] = None,
@@ -37,8 +38,12 @@ def evaluate(
     device: Device = None,
     memory: Memory = "full",
     decoder: Decoder = None,
+    changes: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Change the model's configuration, as communication=none."),
+    ] = None,
 ) -> None:
-    """Measure a model's picture, opponents, response to actions and simulator, each beside its floor and ceiling.
+    """Measure a model's picture, players, agreement, response to actions and simulator, beside floors and ceilings.
 
     Example: mpwan evaluate arena-small data/test --json scores.json --html report.html
     """
@@ -47,19 +52,22 @@ def evaluate(
 
     from multiplayer_wan.atomic import staged
     from multiplayer_wan.evaluation import evaluate as evaluation
-    from multiplayer_wan.evaluation.report import report, summary
+    from multiplayer_wan.evaluation.report import report
+    from multiplayer_wan.evaluation.summary import summary
 
     values = {"rollouts": rollouts, "seconds": seconds, "poses": poses, "steps": steps, "judges": judges}
     values |= {"frechet": frechet, "samples": samples, "endurance": endurance, "seed": seed, "device": device}
-    values |= {"memory": memory, "decoder": decoder}
-    outcome = evaluation.evaluate(checkpoint, dataset, evaluation.Options.parse(values, "options"))
-    typer.echo(summary(outcome.results))
+    values |= {"memory": memory, "decoder": decoder, "changes": dict(map(_change, changes or ()))}
+    outcomes = evaluation.compare(checkpoints, dataset, evaluation.Options.parse(values, "options"))
+    results = [outcome.results for outcome in outcomes]
+    typer.echo("\n\n".join(map(summary, results)))
     if json_file:
+        figures = results[0] if len(results) == 1 else {"format_version": 1, "checkpoints": results}
         with staged(json_file.resolve()) as path:
-            path.write_text(json.dumps(outcome.results, indent=2, allow_nan=False) + "\n", "utf-8")
+            path.write_text(json.dumps(figures, indent=2, allow_nan=False) + "\n", "utf-8")
     if html_file:
         with staged(html_file.resolve()) as path:
-            path.write_text(report(outcome), "utf-8")
+            path.write_text(report(*outcomes), "utf-8")
 
 
 @app.command()
@@ -81,6 +89,16 @@ def label(
     job = ImportJob(str(source), out, report=typer.echo)
     label(job, read_judges(judges, choose_device(device)))
     typer.echo(f"{out}: {len(job.added)} model-labelled episodes added, {len(job.kept)} already there")
+
+
+def _change(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"--set {text}: a change is written key=value")
+    try:
+        return key, yaml.safe_load(value)
+    except yaml.YAMLError:
+        raise InputError(f"--set {text}: the value is not valid YAML") from None
 
 
 def _refuse_unwritable(files: list[Path]) -> None:
