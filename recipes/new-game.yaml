@@ -4,7 +4,7 @@ from_footage: # the picture's size, pixel_mean, pixel_std, axis_unit, the geomet
   shortest_wave: 2.6
   longest_wave: 2
   memory_cells: [1, 3, 10]
-  memory_rows: 131071
+  memory_rows: 262139
 model:
   codec: pixels
   patch: 8
@@ -24,24 +24,27 @@ model:
   code_pool: 1
   local_hubs: 1
   global_hubs: 0
-  action_layers: [0]
+  action_layers: [1]
   action_rows: 2
   prediction: clean
-  shift: 3
+  precondition: true
+  shift: 10
   steps: 1
 curriculum: [{frames: 8}]
 history: rollout
 stepwise: true
+clean_chunks: 0.2
+pure_noise: 0.7
+given_first: 0.8
+meeting_bias: 0
 weighted_loss: false
-steps: 600
-batch: 2
-micro_batch: 2
-learning_rate: 2.0e-3
+steps: 800
+learning_rate: 3.0e-3
 muon_rate: 1.0e-2
-warmup: 20
-decay: 0.5
-simulator_steps: 1000
-save_every: 100
+warmup: 5
+decay: 0.6
+simulator_steps: 500
+save_every: 200
 validation_clips: 4
 validation_frames: 40
 sample_frames: 40

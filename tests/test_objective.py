@@ -9,7 +9,7 @@ from multiplayer_wan.model.codec import stored_to_latents
 from multiplayer_wan.model.controls import Controls
 from multiplayer_wan.training.clips import Batch
 from multiplayer_wan.training.network import Network
-from multiplayer_wan.training.objective import FlowMatching, errors
+from multiplayer_wan.training.objective import FlowMatching
 from multiplayer_wan.training.recipe import Recipe
 
 CPU = torch.device("cpu")
@@ -75,11 +75,3 @@ def test_the_edge_loss_leaves_later_steps_alone(pure_noise, counts):
     config, settings = PIXELS.replace(shift=0.1), {"pure_noise": pure_noise, "weighted_loss": False}
     plain, edged = (passes_of(config, 2, edge_loss=weight, **settings)[2] for weight in (0, 5))
     assert bool(edged > 1.001 * plain) == counts
-
-
-@pytest.mark.parametrize(("knee", "best"), [(None, 0.75), (0.01, 1.0)])
-def test_the_robust_loss_prefers_the_likelier_picture_to_a_blend(knee, best):
-    targets = torch.tensor([0.0, 1, 1, 1]).view(4, 1, 1, 1, 1, 1).expand(-1, -1, 3, -1, 4, 4)
-    guesses = torch.linspace(0, 1, 21)
-    losses = torch.stack([errors(torch.full_like(targets, guess), targets, None, knee, 2).sum() for guess in guesses])
-    assert guesses[losses.argmin()] == best

@@ -49,6 +49,8 @@ def starting_transformer(setup: Setup) -> tuple[Transformer, set[str], Start | N
                 nn.init.zeros_(weight)
             elif "hub_embed" in name:
                 nn.init.normal_(weight)
+        if setup.config.geometry:
+            transformer.geometry.favour_same_place(transformer.blocks)
         return transformer, set(), None
     start = read_model(setup.recipe.start, plain_wan=True)
     weights, fresh = adapt(start, setup.config, setup.game)

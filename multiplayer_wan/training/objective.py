@@ -5,7 +5,6 @@ from typing import NamedTuple, Protocol
 
 import torch
 from diffsynth.diffusion.flow_match import FlowMatchScheduler
-from einops import reduce
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
@@ -172,7 +171,7 @@ class FlowMatching:
         target = footage if config.prediction == "clean" else noise - footage
         # The edge term pulls a prediction away from the mean, which later steps of a sampler would build on.
         edge_loss = self._recipe.edge_loss * sigma**EDGE_FALLOFF if self._recipe.edge_loss else None
-        return (errors(prediction, target, edge_loss, self._recipe.robust_loss, config.patch) * share).sum((1, 2))
+        return (errors(prediction, target, edge_loss) * share).sum((1, 2))
 
     def _draw(self, seed: int, config: ModelConfig, frames: int) -> tuple[Tensor, Tensor, Tensor]:
         """One clip's sigma and `is_clean` for each frame, shared by all players, and the factor on its loss."""
@@ -190,18 +189,9 @@ class FlowMatching:
         return sigma, is_clean, weight
 
 
-def errors(
-    prediction: Tensor, target: Tensor, edge_loss: Tensor | float | None, knee: float | None = None, patch: int = 1
-) -> Tensor:
-    """[B, P, F]. With a `knee`, each patch has the pseudo-Huber loss, whose best answer is a median and not a blend."""
-    squares = (prediction - target).square().mean(2)
-    if knee:
-        squares = (
-            2
-            * knee
-            * ((reduce(squares, "... (r i) (s j) -> ... r s", "mean", i=patch, j=patch) + knee**2).sqrt() - knee)
-        )
-    total = squares.mean((3, 4))
+def errors(prediction: Tensor, target: Tensor, edge_loss: Tensor | float | None) -> Tensor:
+    """[B, P, F]"""
+    total = (prediction - target).square().mean((2, 4, 5))
     for side in () if edge_loss is None else (4, 5):
         ours, theirs = (picture.diff(dim=side).abs() for picture in (prediction, target))
         total = total + edge_loss * (ours - theirs).square().mean((2, 4, 5))

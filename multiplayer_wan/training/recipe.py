@@ -123,7 +123,6 @@ class Recipe(Run):
     stepwise: bool = False  # update the weights after every pass of a clip, not only after its last
     given_first: float = Field(default=0.75, ge=0, le=1)  # the share of clips whose first frame is given
     edge_loss: NonNegativeFloat = 0.0  # asks for edges as strong as the target's, which squared error alone blurs
-    robust_loss: PositiveFloat | None = None  # a token's error counts by its root above this RMS: see the manual
     weighted_loss: bool = True  # Wan's weights, which favour middling noise
 
     batch: PositiveInt = 1  # clips in a step, over all processes
