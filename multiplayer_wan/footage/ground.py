@@ -51,7 +51,7 @@ class Ground:
 
 def _blurred(pictures: np.ndarray) -> np.ndarray:
     """float32 [n, H, W]. A thin line then looks the same wherever it falls between pixels."""
-    padded = np.pad(pictures.astype(np.float32), ((0, 0), (2, 2), (2, 2)), "edge")
+    padded: np.ndarray = np.pad(pictures.astype(np.float32), ((0, 0), (2, 2), (2, 2)), "edge")
     for _ in range(4):
         padded = (padded[:, 1:, 1:] + padded[:, 1:, :-1] + padded[:, :-1, 1:] + padded[:, :-1, :-1]) / 4
     return padded

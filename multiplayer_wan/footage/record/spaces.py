@@ -26,13 +26,12 @@ def split_action(space: Any, action: Any) -> tuple[list[bool], list[float]]:
 def name_inputs(space: Any, described: Mapping[str, Any]) -> dict[str, tuple[str, ...]]:
     """A game's `buttons` and `axes`: those described, if they suit the space, or else numbered ones."""
     names = {}
-    for key, stem, values in zip(
-        ("buttons", "axes"), ("button", "axis"), split_action(space, space.sample()), strict=True
-    ):
-        names[key] = tuple(described.get(key) or (f"{stem}_{index + 1}" for index in range(len(values))))
-        if len(names[key]) != len(values):
+    buttons, axes = split_action(space, space.sample())
+    for key, stem, count in (("buttons", "button", len(buttons)), ("axes", "axis", len(axes))):
+        names[key] = tuple(described.get(key) or (f"{stem}_{index + 1}" for index in range(count)))
+        if len(names[key]) != count:
             raise InputError(
-                f"the game names {len(names[key])} {key}, but the action space {space} has {len(values)}; "
+                f"the game names {len(names[key])} {key}, but the action space {space} has {count}; "
                 "the first value of a discrete choice presses nothing, unless Recordable has an `inputs` function"
             )
     return names
