@@ -147,10 +147,10 @@ def _curves(runs: list[_Run], results: dict[str, Any], unit: str) -> str:
     lines = [(run.colour, run.label.replace("<br>", " "), run.take) for run in runs]
     lines += [(colour, YARDSTICKS[name], results["takes"][name]) for name, colour in YARDSTICK_COLOURS.items()]
     legend = "".join(f'<span><b style="color:{colour}">━</b> {label}</span> ' for colour, label, _ in lines)
-    charts = [
-        chart(measure.title, unit, {line[0]: line[2][f"by_{unit}"].get(key, ()) for line in lines}, measure.text)
-        for key, measure in MEASURES.items()
-    ]
+    charts = []
+    for key, measure in MEASURES.items():
+        curves = {colour: take[f"by_{unit}"].get(key, ()) for colour, _, take in lines}
+        charts.append(chart(measure.title, unit, curves, measure.text, from_zero=measure.is_share))
     return f'<p class="key">{legend}</p><div class="charts">{"".join(charts)}</div>'
 
 

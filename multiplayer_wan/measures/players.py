@@ -34,10 +34,13 @@ class Players:
     def count(self, frames: np.ndarray) -> dict[str, np.ndarray]:
         """For each measure, int [2, n]: the cases that count towards it, and all its cases."""
         shown, players = self._shown, len(frames)
-        contrast, suits = self._look(frames, shown)
+        own, (suits, grounds) = shown.view == shown.subject, self._figures(frames, shown)
+        # A suit of the wrong colour is solid, too, if it stands out as the right one would.
+        right = np.linalg.norm(self._suits[shown.subject + players * own] - grounds, axis=1).clip(1)
+        contrast = np.fmax(self._contrast(suits, grounds), np.linalg.norm(suits - grounds, axis=1) / right)
         # A textured player, or one on a busy ground, fits no silhouette, but can still match the real picture.
         as_real = (contrast < SOLID) & (self._resemblance(frames) >= SOLID)
-        drawn, own = (contrast >= SOLID) | as_real, shown.view == shown.subject
+        drawn = (contrast >= SOLID) | as_real
         nearest = np.nan_to_num(np.linalg.norm(suits[:, None] - self._suits[:players], axis=-1), nan=np.inf).argmin(1)
         coloured = np.linalg.norm(self._suits[nearest] - self._suits[shown.subject], axis=-1) <= SAME_COLOUR
 
@@ -58,8 +61,8 @@ class Players:
         haunted = np.zeros_like(self._live)
 
         def search(windows: Windows) -> None:
-            suspects = windows[self._look(frames, windows)[0] >= VISIBLE]
-            ghosts = self._vacant(suspects[self._look(self._real, suspects)[0] < VISIBLE])
+            suspects = windows[self._contrast(*self._figures(frames, windows)) >= VISIBLE]
+            ghosts = self._vacant(suspects[self._contrast(*self._figures(self._real, suspects)) < VISIBLE])
             haunted[ghosts.view, ghosts.frame] = True
 
         search(self._trails)
@@ -73,17 +76,17 @@ class Players:
             search(self._on_lattice(view, first + frame, cell))
         return haunted
 
-    def _look(self, frames: np.ndarray, windows: Windows) -> tuple[np.ndarray, np.ndarray]:
-        """The contrast of each window's player, or 0, over that of the real suit of the nearest hue; its colour."""
+    def _contrast(self, suits: np.ndarray, grounds: np.ndarray) -> np.ndarray:
+        """Each figure's contrast over that of the real suit of the nearest hue, or 0 where there is no figure."""
         known = self._suits[np.isfinite(self._suits[:, 0])]
-        contrast, (suits, grounds) = np.zeros(len(windows)), self._figures(frames, windows)
+        contrast = np.zeros(len(suits))
         if len(known):
             found = np.isfinite(suits[:, 0])
             ours, theirs = (suits - grounds)[found], known - grounds[found, None]
             lengths = np.linalg.norm(theirs, axis=-1).clip(1)
             nearest = (np.vecdot(theirs, ours[:, None]) / lengths).argmax(1)
             contrast[found] = np.linalg.norm(ours, axis=1) / lengths[np.arange(len(ours)), nearest]
-        return contrast, suits
+        return contrast
 
     def _resemblance(self, frames: np.ndarray) -> np.ndarray:
         if self._likeness is None:
