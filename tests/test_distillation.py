@@ -13,6 +13,7 @@ from tiny import PIXELS, SOUND, pixel_model, random_clip, random_inputs, random_
 from multiplayer_wan import WorldModel
 from multiplayer_wan.errors import InputError
 from multiplayer_wan.generation.sampler import Sampler, denoised, schedule
+from multiplayer_wan.model.codec import stored_to_latents
 from multiplayer_wan.model.text import NEGATIVE_PROMPT
 from multiplayer_wan.training.clips import Batch, Clips
 from multiplayer_wan.training.distillation import Distillation, prediction_for
@@ -51,7 +52,7 @@ class Case:
         self.negative = None if self.text is None else self.text.flip(-1)
         self.present = torch.from_numpy(self.controls.present).mT
         self.batch = Batch(latents, self.controls, self.text, self.present, (0,), ("clip",), self.negative)
-        self.first_frame = latents[0, :, :, :1] if config.codec == "wan" else latents[0, :, :, :1] / 127.5 - 1
+        self.first_frame = stored_to_latents(config, latents[0, :, :, :1])
         self.spans = [slice(first, first + config.chunk) for first in range(0, frames, config.chunk)]
         self.recipe = shipped("arena-distill", tmp_path, "given_first=1")
         self.noise = torch.randn(latents[0, :, :, : config.chunk].shape)
@@ -76,7 +77,8 @@ class Case:
 
 @pytest.mark.parametrize("config", [PIXELS, SOUND], ids=["pixels", "guided chunks of 3"])
 def test_a_one_step_students_loss_is_its_distance_from_the_teacher_on_its_own_history(config, monkeypatch, tmp_path):
-    case = Case(config.replace(history_noise=0.3), monkeypatch, tmp_path, steps=1, window=2, history_noise=0.1)
+    config = config.replace(history_noise=0.3, pixel_std=10)  # a range so wide that the sampler clamps nothing
+    case = Case(config, monkeypatch, tmp_path, steps=1, window=2, history_noise=0.1)
     ours = case.sampled(case.student)
     theirs = [case.sampled(case.teacher, ours[:chunk])[chunk] for chunk in range(len(ours))]
     squared = torch.stack(

@@ -213,7 +213,9 @@ def test_two_processes_match_one(tmp_path, shard):
 def test_pages_give_the_loss_of_the_whole_clip(straight, tmp_path, window):
     changes = (f"start={straight[0] / 'model'}", f"data={straight[0] / 'clips'}", "curriculum=[{frames: 12}]")
     trainer = trainer_of(
-        quick(tmp_path, *changes, f"model.window={window}", "model.older_frames=1", "camera_dropout=0")
+        quick(
+            tmp_path, *changes, f"model.window={window}", "model.older_frames=1", "camera_dropout=0", "history=footage"
+        )
     )
     batch = Clips(trainer.setup, held_out=False)[range(2), 12]
     whole, paged = (list(trainer.objective.losses(batch, trainer.setup.config, page)) for page in (None, 2))
