@@ -35,7 +35,7 @@ def returns(frames: np.ndarray, rollout: Rollout) -> Iterator[tuple[float, float
     for cell in range(len(places.centres)):
         for left, back in pairwise(np.flatnonzero(in_sight[:, cell])):
             if back > left + 1 and eaten[:, left, cell].min() > 0.5 and readable[:, back, cell].any():
-                yield (back - left - 1) / game.fps, *eaten[:, back, cell]
+                yield float(back - left - 1) / game.fps, eaten[0, back, cell], eaten[1, back, cell]
 
 
 def main(checkpoint: str, dataset: Path, rollouts: int = 8, seconds: float = 30.0) -> None:

@@ -57,8 +57,9 @@ def evaluate(
 
     values = {"rollouts": rollouts, "seconds": seconds, "poses": poses, "steps": steps, "judges": judges}
     values |= {"frechet": frechet, "samples": samples, "endurance": endurance, "seed": seed, "device": device}
-    values |= {"memory": memory, "decoder": decoder, "changes": dict(map(_change, changes or ()))}
-    outcomes = evaluation.compare(checkpoints, dataset, evaluation.Options.parse(values, "options"))
+    values |= {"memory": memory, "decoder": decoder}
+    options = evaluation.Options.parse(values | {"changes": dict(map(_change, changes or ()))}, "options")
+    outcomes = evaluation.compare(checkpoints, dataset, options)
     results = [outcome.results for outcome in outcomes]
     typer.echo("\n\n".join(map(summary, results)))
     if json_file:
