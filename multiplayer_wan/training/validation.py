@@ -72,7 +72,7 @@ class Validator:
         setup, place = self._setup, self._clips.place(number, self._frames)
         count = min(len(place.players), place.segment.states.players)  # without those that only pad a clip
         players, own = place.players[:count], range(count)
-        length = 1 + place.states.present.any(0).nonzero()[0].max(initial=0)  # a last segment is padded too
+        length = 1 + np.flatnonzero(place.states.present.any(0)).max(initial=0)  # a last segment is padded too
         real = _decoded(model, self._clips.latents(place, self._frames)[:count])[:, :length]
         scene = Scene(
             game=setup.index.game,
