@@ -33,9 +33,9 @@ model:
 curriculum: [{frames: 8}]
 history: rollout
 stepwise: true
-clean_chunks: 0.2
+clean_chunks: 0.1
 pure_noise: 0.7
-given_first: 0.8
+given_first: 0.6
 meeting_bias: 0
 weighted_loss: false
 steps: 800

@@ -181,7 +181,7 @@ class FlowMatching:
         is_clean[-1] = False  # nothing would read it
         is_given = bool(torch.rand((), generator=generator) < recipe.given_first)
         is_clean[0] |= is_given and config.chunk == 1
-        level[torch.rand(chunks, generator=generator) < recipe.pure_noise] = 0
+        level *= torch.rand((), generator=generator) >= recipe.pure_noise
         level, is_clean = level.repeat_interleave(config.chunk), is_clean.repeat_interleave(config.chunk)
         sigma = self._sigmas[level]
         sigma[0] *= not is_given
