@@ -1,13 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo play test lint gpu
+.PHONY: demo play finetune test lint gpu
 
 demo: .venv/installed
 	$(BIN)/mpwan demo --out out/demo
 
 play: .venv/installed
 	$(BIN)/mpwan serve arena-small
+
+# A new game from its footage: trains on 4 players, then generates 10. Run it again to continue.
+finetune: .venv/installed
+	$(BIN)/mpwan train new-game data=examples/meltingpot/footage out=out/finetune/run
+	$(BIN)/mpwan generate out/finetune/run/model examples/meltingpot/ten-players/*/ --frames 240 --out out/finetune
 
 test: .venv/installed-extras
 	$(BIN)/pytest -q

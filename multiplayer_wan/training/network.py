@@ -15,6 +15,7 @@ from multiplayer_wan.checkpoint.adapt import adapt
 from multiplayer_wan.checkpoint.folder import Start, fingerprint
 from multiplayer_wan.checkpoint.hub import lasting_name
 from multiplayer_wan.checkpoint.reading import read_model
+from multiplayer_wan.errors import InputError
 from multiplayer_wan.model.attention import GatheredAttention
 from multiplayer_wan.model.block import Block, History
 from multiplayer_wan.model.compiling import compiled
@@ -74,8 +75,12 @@ def choose_trained(transformer: Transformer, recipe: Recipe, fresh: Collection[s
             if isinstance(layer, peft.tuners.lora.LoraLayer):
                 layer.cast_input_dtype_enabled = False  # autocast would only cast it back
         settings = json.dumps(lora.to_dict(), indent=2, sort_keys=True)
+    modules = sorted(dict(transformer.named_children()).keys() - {"blocks"})
+    if unknown := set(recipe.also_train) - set(modules):
+        raise InputError(f"also_train: the model has no '{min(unknown)}', only {', '.join(modules)}")
     for name, weight in transformer.named_parameters():
-        weight.requires_grad_(weight.numel() > 0 and (name in fresh or bool(re.search(_TRAINED[recipe.train], name))))
+        learns = name in fresh or name.split(".")[0] in recipe.also_train or re.search(_TRAINED[recipe.train], name)
+        weight.requires_grad_(weight.numel() > 0 and bool(learns))
     return settings
 
 

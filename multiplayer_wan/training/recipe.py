@@ -25,7 +25,7 @@ Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve()
 Share = Annotated[float, Field(ge=0, lt=1)]
 
 _TEXT_KEYS = ("data", "out", "cache", "start")  # a folder called 2024 or no is still a folder
-_SINCE_LEGACY = ("from_footage", "pure_noise", "stepwise", "simulator_steps")
+_SINCE_LEGACY = ("from_footage", "also_train", "pure_noise", "stepwise", "simulator_steps")
 
 
 class Stage(Settings):
@@ -108,6 +108,7 @@ class Recipe(Run):
     from_footage: FromFootage | None = None  # if set, the footage decides what `model` leaves open; not with `start`
     train: Literal["all", "attention", "lora"] = "all"
     lora: Lora = Lora()
+    also_train: tuple[str, ...] = ()  # modules outside the blocks, such as `head`, that learn whole beside `train`
     distill: Distill | None = None  # if set, the result samples in `model.steps` steps without guidance
 
     curriculum: tuple[Stage, ...] = Field(min_length=1)

@@ -1,0 +1,21 @@
+# Adapts harvest-small to another top-down game with LoRA, in five minutes on one core.
+start: harvest-small
+train: lora
+lora: {rank: 32, alpha: 32}
+also_train: [patch_embedding, head] # the game has other colours and sprites
+curriculum: [{frames: 8}]
+history: rollout
+stepwise: true
+clean_chunks: 0.1
+pure_noise: 0.7
+given_first: 0.6
+meeting_bias: 0
+weighted_loss: false
+steps: 350
+learning_rate: 4.0e-3
+warmup: 5
+decay: 0.6
+simulator_steps: 500
+validation_clips: 4
+validation_frames: 40
+sample_frames: 40
