@@ -77,6 +77,12 @@ def test_the_description_policy_and_inputs_are_used(tmp_path, press, held):
     assert (episode.actions.buttons == held).all()
 
 
+def test_the_file_may_import_its_neighbours(tmp_path):
+    (tmp_path / "my_rules.py").write_text("from games.toy import bare")
+    (tmp_path / "my_game.py").write_text("from my_rules import bare")
+    assert record(tmp_path / "footage", env=f"{tmp_path}/my_game.py:bare").players == 2
+
+
 def test_a_seed_repeats_and_a_second_run_only_adds(tmp_path):
     record(tmp_path / "a", "--episodes", 2, players=1)
     record(tmp_path / "b", players=1)

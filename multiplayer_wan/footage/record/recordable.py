@@ -1,6 +1,7 @@
 """What the function named by `mpwan record --env` returns, and finding that function."""
 
 import inspect
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -31,6 +32,7 @@ def load_maker(source: str, options: Mapping[str, object]) -> Callable[..., Reco
         raise InputError(f"--env {source}: expected FILE.py:FUNCTION")
     if not Path(file).is_file():
         raise InputError(f"{file}: no such file")
+    sys.path.append(str(Path(file).resolve().parent))  # last, so that its neighbours hide no installed package
     try:
         function = run_path(file).get(name)
     except ModuleNotFoundError as error:
