@@ -71,3 +71,12 @@ def test_walking_along_a_plain_wall_is_no_freeze(tmp_path):
         with VideoWriter(episode.video_path(0), game.fps) as video:
             video.write(frames)
     assert faults(tmp_path / "match") == []
+
+
+def test_a_log_without_poses_is_not_blamed_for_them(episode):
+    game, path = episode.parent / "game.yaml", episode / "player=00" / "ticks.parquet"
+    game.write_text(game.read_text().replace("axes: []", "axes: [delta_yaw]"))
+    log = pd.read_parquet(path)
+    log["delta_yaw"] = 90.0 * (log.turn_left - log.turn_right)
+    log.drop(columns=["x", "y", "z", "yaw", "pitch"]).to_parquet(path)
+    assert faults(episode) == []

@@ -184,7 +184,7 @@ class _TopDownView(_View):
         moves = (travels | (self._turns() != 0) & self.game.camera.turns) & self.live_steps & self.usable[1:]
         steps = np.flatnonzero(moves)[:JUDGED_STEPS]
         steps = steps[steps < steps[:1].sum() + 20 * JUDGED_STEPS]  # the frames between them are held in memory
-        if len(steps) < FEWEST_JUDGED_STEPS:
+        if not self.states.has_poses or len(steps) < FEWEST_JUDGED_STEPS:
             return
         reach = min(round(LONGEST_DELAY_SECONDS * self.fps), len(moves) // 3)
         moved, still = self.ground.errors(steps, steps + 1, range(-reach, reach + 1))
