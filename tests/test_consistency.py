@@ -1,6 +1,7 @@
 """Players in place and agreement, on real footage with faults put in by hand."""
 
 import runpy
+import tracemalloc
 from dataclasses import replace
 from pathlib import Path
 
@@ -169,3 +170,13 @@ def test_perspective_views_meet_on_the_mesh_and_walls_hide_players():
     no_mesh = consistency(real, real, states, game, None, states.alive).cases()
     assert no_mesh["others_drawn"] == 2 * 24 and no_mesh["agreement"] == 0
     assert not any(consistency(real, real, replace(states, has_poses=False), game, None, states.alive).cases().values())
+
+
+def test_bodies_smaller_than_a_pixel_are_not_searched_for(real):
+    game = EPISODE.game.replace(body=Body(radius=0.02, height=1))
+    tracemalloc.start()
+    counts = consistency(real[:, 8:16], real[:, :8], EPISODE.states[:8], game, None, LIVE[:, :8])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert not any(counts.cases().values())
+    assert peak < 50e6

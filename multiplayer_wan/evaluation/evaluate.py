@@ -310,7 +310,7 @@ def _headline(summaries: dict[str, dict], plan: _Plan) -> tuple[dict[str, float 
 _TOO_LITTLE = {
     "picture": "the rollouts have no live frames, or nothing in them differs",
     "frechet": "the rollouts have fewer than two live frames",
-    "consistency": "the rollouts show no such player",
+    "consistency": "no such player is in view and large enough to judge; check `body` in game.yaml",
     "others_coloured": "no other player is drawn",
     **dict.fromkeys(("agreement", "agreement_chance"), "no two views show a place that changes in the real footage"),
     "opponents": "the detector finds no tall opponent in these rollouts' real footage",

@@ -149,7 +149,8 @@ def _cell(cameras: Cameras) -> np.ndarray:
 
 def _lattice(cameras: Cameras) -> np.ndarray:
     """float32 [cells, 2]: points a body's width apart, in step with the viewer. Only a top-down picture has any."""
-    if not cameras.game.camera.is_top_down:
+    # Bodies smaller than a pixel cannot be judged, and their lattice could fill the memory.
+    if not cameras.game.camera.is_top_down or _cell(cameras).max() < 1:
         return np.zeros((0, 2), np.float32)
     lines = [
         np.arange((anchor * length - step / 4) % step + step / 4, length - step / 4, step)
