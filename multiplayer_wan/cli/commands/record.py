@@ -65,7 +65,7 @@ def record(
 
         match = Match.parse({**shared, "wad": wad, "map": map_name, "height": height}, "")
         folders = recorder.record(out, match, episodes, allow_open_port, patience)
-    typer.echo(f"{out}: {len(folders)} x {seconds:g} s of {players} players")
+    typer.echo(f"{out}: {len(folders)} x {'up to ' if env else ''}{seconds:g} s of {players} players")
 
 
 def _parse_option(text: str) -> tuple[str, object]:
