@@ -75,3 +75,8 @@ def test_the_edge_loss_leaves_later_steps_alone(pure_noise, counts):
     config, settings = PIXELS.replace(shift=0.1), {"pure_noise": pure_noise, "weighted_loss": False}
     plain, edged = (passes_of(config, 2, edge_loss=weight, **settings)[2] for weight in (0, 5))
     assert bool(edged > 1.001 * plain) == counts
+
+
+def test_clips_of_pure_noise_count_in_a_weighted_loss():
+    weighted, plain = (passes_of(PIXELS, 2, pure_noise=1, weighted_loss=choice)[2] for choice in (True, False))
+    assert weighted == plain > 0

@@ -181,11 +181,13 @@ class FlowMatching:
         is_clean[-1] = False  # nothing would read it
         is_given = bool(torch.rand((), generator=generator) < recipe.given_first)
         is_clean[0] |= is_given and config.chunk == 1
-        level *= torch.rand((), generator=generator) >= recipe.pure_noise
+        is_pure = bool(torch.rand((), generator=generator) < recipe.pure_noise)
+        level *= not is_pure
         level, is_clean = level.repeat_interleave(config.chunk), is_clean.repeat_interleave(config.chunk)
         sigma = self._sigmas[level]
         sigma[0] *= not is_given
-        weight = self._weights[level][(sigma > 0) & ~is_clean].mean() if recipe.weighted_loss else torch.tensor(1.0)
+        is_weighted = recipe.weighted_loss and not is_pure  # Wan's weight for pure noise is zero
+        weight = self._weights[level][(sigma > 0) & ~is_clean].mean() if is_weighted else torch.tensor(1.0)
         return sigma, is_clean, weight
 
 
