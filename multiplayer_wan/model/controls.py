@@ -5,7 +5,7 @@ B is the batch, F latent frames, P players, N group slots and S the action rows 
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -83,9 +83,10 @@ class Controls:
     def join(cls, parts: Sequence[Self], axis: int) -> Self:
         """Side by side in a batch (axis 0) or one after another (axis 1)."""
         columns = {name: [getattr(part, name) for part in parts] for name in parts[-1]._by_frame()}
-        return replace(parts[-1], **{name: np.concatenate(arrays, axis) for name, arrays in columns.items()})
+        joined: dict[str, Any] = {name: np.concatenate(arrays, axis) for name, arrays in columns.items()}
+        return replace(parts[-1], **joined)
 
-    def _by_frame(self) -> dict[str, np.ndarray]:
+    def _by_frame(self) -> dict[str, Any]:
         return {name: array for name, array in vars(self).items() if isinstance(array, np.ndarray) and name != "planes"}
 
     @property

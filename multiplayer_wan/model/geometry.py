@@ -4,8 +4,8 @@ A place is added to its token as Fourier features, and turns the token's queries
 then depends on how far apart two places are, whichever views and frames show them. Lengths are in metres.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -79,7 +79,7 @@ class GeometryAdapter(nn.Module):
         self.gain = nn.Parameter(torch.zeros(len(self._turned))) if config.geometry.added else None
 
     @torch.no_grad()
-    def favour_same_place(self, blocks: nn.ModuleList) -> None:
+    def favour_same_place(self, blocks: Iterable[Any]) -> None:
         """For random weights: queries and keys that start alike in the turned channels meet from the first step."""
         for block in blocks:
             for projection in (block.self_attn.q, block.self_attn.k):

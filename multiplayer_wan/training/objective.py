@@ -194,7 +194,9 @@ class FlowMatching:
 def errors(prediction: Tensor, target: Tensor, edge_loss: Tensor | float | None) -> Tensor:
     """[B, P, F]"""
     total = (prediction - target).square().mean((2, 4, 5))
-    for side in () if edge_loss is None else (4, 5):
+    if edge_loss is None:
+        return total
+    for side in (4, 5):
         ours, theirs = (picture.diff(dim=side).abs() for picture in (prediction, target))
         total = total + edge_loss * (ours - theirs).square().mean((2, 4, 5))
     return total

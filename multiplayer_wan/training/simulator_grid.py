@@ -46,7 +46,7 @@ def _moves(logs: Sequence[MatchLog], lattice: Lattice) -> tuple[Move, ...]:
     # Rare inputs come first and so win ties: a tap on one key counts while a common one is held.
     kept = sorted(seen, key=lambda key: seen[key].total())[-MOST_MOVES:]
     idle = [(facing, (0.0,) * logs[0].inputs.shape[-1]) for facing in range(lattice.headings)]
-    return tuple(_usual_move(*key, seen[key]) for key in dict.fromkeys(kept + idle))
+    return tuple(_usual_move(facing, held, seen[facing, held]) for facing, held in dict.fromkeys(kept + idle))
 
 
 def _usual_move(heading: int, inputs: tuple[float, ...], outcomes: Outcomes) -> Move:

@@ -73,7 +73,7 @@ def project(points: np.ndarray, states: States, camera: Camera) -> tuple[np.ndar
 
 def in_picture(shares: np.ndarray) -> np.ndarray:
     """bool [...], from the first result of `project`."""
-    return ((shares >= 0) & (shares < 1)).all(-1)
+    return np.all((shares >= 0) & (shares < 1), axis=-1)
 
 
 def is_unobstructed(points: np.ndarray, states: States, camera: Camera, level: Level | None) -> np.ndarray:

@@ -45,7 +45,7 @@ def _sees(states: States, game: Game, level: Level | None) -> np.ndarray:
     shown = in_picture(shares) & is_unobstructed(points, states, camera, level)
     if not camera.is_top_down:
         shown &= body.height > SMALLEST_SEEN * 2 * depth * np.tan(np.radians(camera.vertical_fov / 2))
-    return _by_pair(shown).any(-1)
+    return np.any(_by_pair(shown), axis=-1)
 
 
 def _overlap(states: States, game: Game, level: Level | None) -> np.ndarray:
