@@ -17,6 +17,7 @@ from multiplayer_wan import Actions, WorldModel, read_scenes
 from multiplayer_wan.checkpoint import checkpoint
 from multiplayer_wan.errors import InputError
 from multiplayer_wan.evaluation.bench_play import bench_play
+from multiplayer_wan.footage.episode import Episode
 from multiplayer_wan.footage.video import VideoReader
 from multiplayer_wan.generation import memory
 from multiplayer_wan.generation.sampler import Sampler, denoised, schedule
@@ -183,6 +184,14 @@ def test_the_text_encoder_and_the_weights_must_fit_too(multics, monkeypatch):
     monkeypatch.setattr(checkpoint, "free_bytes", lambda _: 1000)
     with pytest.raises(InputError, match="the weights take"):
         WorldModel.from_pretrained(multics, dtype=torch.float32)
+
+
+def test_known_captions_need_no_room_for_the_text_encoder(monkeypatch):
+    model, asked = pixel_model(text_dim=8), []
+    monkeypatch.setattr("multiplayer_wan.generation.renderer.check_fit", lambda *arguments: asked.append(arguments[-1]))
+    model.remember_text({"": torch.zeros(512, 8)})
+    model.session(replace(Episode.open(FOOTAGE / "four-1").scene(size=model.config.size), captions=("",) * 4))
+    assert (asked, model.new_captions(["", "new", "new"])) == ([False], ["new"])
 
 
 def test_two_processes_equal_one_and_send_only_group_mates(multics, tmp_path):

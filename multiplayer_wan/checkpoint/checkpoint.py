@@ -113,11 +113,15 @@ class Checkpoint:
     def encode_text(self, captions: Sequence[str]) -> Tensor:
         """[captions, 512, text width] on the host. The encoder is loaded only for new captions, and then freed."""
         known = self._last_texts
-        if new := [caption for caption in dict.fromkeys(captions) if caption not in known]:
+        if new := self.new_captions(captions):
             with self._parts.text_encoder(self.transformer.device, self.transformer.dtype) as encode:
                 known = known | dict(zip(new, encode(new).cpu(), strict=True))
         self._last_texts = {caption: known[caption] for caption in captions}
         return torch.stack([known[caption] for caption in captions])
+
+    def new_captions(self, captions: Sequence[str]) -> list[str]:
+        """Those for which `encode_text` would have to load the encoder."""
+        return [caption for caption in dict.fromkeys(captions) if caption not in self._last_texts]
 
     def remember_text(self, encoded: Mapping[str, Tensor]) -> None:
         """Spares the next `encode_text` its encoder, for captions that are known as [512, text width]."""

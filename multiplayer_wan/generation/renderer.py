@@ -106,8 +106,8 @@ class Renderer:
         """One for each player. With none but empty ones there is no guidance."""
         has_text, players = self._model.config.text_dim > 0, len(captions)
         guided = has_text and self._guidance != 1 and any(captions)
-        self._make_room(self.views, guided, encodes_text=True)
         prompts = [*captions, *[self._sampling.negative_prompt] * players * guided]
+        self._make_room(self.views, guided, encodes_text=bool(self._model.new_captions(prompts)))
         self._texts = self._model.encode_text(prompts).split(players) if has_text else ()
 
     def watch(self, views: tuple[int, ...]) -> None:
