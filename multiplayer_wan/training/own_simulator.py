@@ -12,6 +12,7 @@ from multiplayer_wan.training.simulator import SimulatorRecipe, train_simulator
 from multiplayer_wan.world.simulator import CONFIG
 
 FOLDER = "simulator"
+SHORT_RUN = {"warmup": 20, "learning_rate": 0.012}  # the recipe's own are for thousands of steps
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +29,7 @@ def add_simulator(setup: Setup) -> bool:
         return False
     values, path = read_recipe(SHIPPED / "recipes/simulator.yaml")
     values |= {"data": recipe.data, "out": recipe.out / FOLDER, "held_out": setup.held_out, "seed": recipe.seed}
-    settings = SimulatorRecipe.parse(values | {"steps": recipe.simulator_steps}, path)
+    settings = SimulatorRecipe.parse(values | SHORT_RUN | {"steps": recipe.simulator_steps}, path)
     try:
         if saved_step(settings) >= settings.steps and (result / CONFIG).exists():
             return False
