@@ -81,8 +81,7 @@ def _encode_segments(setup: Setup, processes: Accelerator) -> int:
     work = [(name, number) for name, lengths in index.episodes.items() for number in range(len(lengths))]
     share = np.array_split(np.arange(len(work)), processes.num_processes)[processes.process_index]
 
-    reads_mesh = (config.scene_memory or config.geometry) and not index.game.camera.is_top_down
-    level = setup.level if reads_mesh else None
+    level = setup.level if config.scene_memory and not index.game.camera.is_top_down else None
     mesh = _digest(level.triangles.tobytes()) if level else None
     episode, count = None, 0
     for item in tqdm(share, "encoding", unit="segment", leave=False, disable=not processes.is_main_process or None):
