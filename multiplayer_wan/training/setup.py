@@ -60,7 +60,8 @@ class Setup:
         index, has_poses, players = _encoded(recipe, encoded) if encoded else _episodes(recipe, settings)
         if not has_poses:
             settings |= _WITHOUT_POSES
-        if level is None and recipe.start and start and start.model.scene_memory and start.game.name == index.game.name:
+        reads_level = start and (start.model.scene_memory or start.model.geometry)
+        if level is None and recipe.start and start and reads_level and start.game.name == index.game.name:
             level = read_level(locate(recipe.start, [LEVEL]))
         if level is None and not index.game.camera.is_top_down:
             settings["scene_memory"] = ()
