@@ -8,17 +8,20 @@ from bundles import FOOTAGE, TESTS
 from PIL import Image
 from test_cli import mpwan
 from test_training import shipped
+from tiny import pixel_model
 
 from multiplayer_wan import WorldModel
 from multiplayer_wan.checkpoint.hub import locate
 from multiplayer_wan.checkpoint.writing import push
+from multiplayer_wan.footage.episode import Episode
 from multiplayer_wan.footage.ffmpeg import probe
 from multiplayer_wan.training.from_footage import picture_size
 from multiplayer_wan.training.loop import train
 from multiplayer_wan.training.setup import Setup
+from multiplayer_wan.world.level import Level
 
 HARVEST = TESTS / "footage-harvest"
-SHORT = ["steps=2", "model.dim=64", "model.heads=1", "model.ffn_dim=32", "model.layers=1", "curriculum=[{frames: 3}]"]
+SHORT = ["steps=2", "model.dim=64", "model.heads=1", "model.ffn_dim=32", "model.layers=2", "curriculum=[{frames: 3}]"]
 
 
 def config(out, *changes):
@@ -77,6 +80,13 @@ def test_smooth_movement_and_a_mesh_each_get_a_small_scene_memory(tmp_path):
         assert 0 < 16 * sum(level.rows for level in ours.scene_memory) < 5e6
 
 
+def test_a_start_that_places_its_tokens_on_a_mesh_brings_it_along(tmp_path):
+    model = pixel_model(geometry={})
+    model.level = Level.load(locate("arena-small", []) / "level.ply")
+    model.save_pretrained(tmp_path / "start")
+    assert Setup.check(shipped("arena-lora", tmp_path / "run", f"start={tmp_path / 'start'}")).level
+
+
 def test_footage_without_poses_trains_and_says_that_it_has_no_simulator(tmp_path, caplog):
     poses = ["x", "y", "z", "yaw", "pitch"]
     data = with_logs(HARVEST, tmp_path / "data", lambda log: log.drop(columns=poses, errors="ignore"))
@@ -94,6 +104,13 @@ def test_the_result_generates_plays_and_shows_itself(run, tmp_path):
     width, height = Image.open(run / "model/sample.png").size
     assert width == 2 * height
     assert {path.name for path in (run / "model/scene").iterdir()} == {"MELTINGPOT-LICENSE.txt", "ep-002", "game.yaml"}
+
+
+def test_a_world_wears_the_colours_of_the_starting_scene(run):
+    model, own = WorldModel.from_pretrained(run / "model"), Episode.open(HARVEST / "ep-002").colours
+    default, named, grey = (model.world(5, worn).step().frames for worn in (None, [*own, own[0]], ["#808080"] * 5))
+    assert (default == named).all()
+    assert (default != grey).any()
 
 
 def test_pushing_and_saving_carry_the_scene_the_picture_and_the_scores(run, tmp_path, hub):

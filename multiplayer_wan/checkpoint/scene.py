@@ -13,6 +13,7 @@ from multiplayer_wan.footage.episode_writer import write_episode
 from multiplayer_wan.footage.fit import Size, fit_game
 from multiplayer_wan.footage.layout import episode_name, find_game_file, player_folders
 from multiplayer_wan.footage.video import VideoWriter
+from multiplayer_wan.world.game import MAX_PLAYERS
 
 SCENE_FRAMES, SCENE_CRF = 165, 18
 
@@ -24,6 +25,13 @@ def starting_scene(checkpoint: str | Path, players: int | None = None) -> Path:
         raise InputError(f"{checkpoint}: has no starting scene; name an episode's folder after the checkpoint")
     scenes = sorted((len(player_folders(episode)), episode) for episode in find_episodes(folder))
     return next((episode for count, episode in scenes if count >= (players or 1)), scenes[-1][1])
+
+
+def scene_colours(checkpoint: Path) -> tuple[str, ...]:
+    """Of the players in its largest scene, if it has a scene and they have colours."""
+    if not (checkpoint / SCENE).is_dir():
+        return ()
+    return Episode.open(starting_scene(checkpoint, MAX_PLAYERS)).colours or ()
 
 
 def write_scene(checkpoint: Path, episode: Episode, size: Size) -> None:

@@ -3,6 +3,8 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,6 +12,7 @@ import numpy as np
 import torch
 
 from multiplayer_wan.checkpoint.checkpoint import Checkpoint
+from multiplayer_wan.checkpoint.scene import scene_colours
 from multiplayer_wan.errors import InputError
 from multiplayer_wan.footage.scene import Scene
 from multiplayer_wan.generation.output import write_videos
@@ -62,7 +65,13 @@ class WorldModel(Checkpoint):
         **options: Any,
     ) -> World:
         """A world to step with actions alone, from a state or from so many freshly spawned players."""
-        return World(self, state, tuple(colours) if colours else None, Sampling.parse(options, "options"), watched)
+        colours = colours or list(islice(cycle(self._own_colours), state if isinstance(state, int) else state.players))
+        return World(self, state, tuple(colours) or None, Sampling.parse(options, "options"), watched)
+
+    @cached_property
+    def _own_colours(self) -> tuple[str, ...]:
+        """The geometry adapter tells players apart by colour, and knows only the colours of its game."""
+        return scene_colours(self.folder) if self.folder and self.config.geometry else ()
 
     def _follow(self, scene: Scene, sampling: Sampling) -> Iterator[Views]:
         config, length = self.config, len(scene.states)
