@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 @contextmanager
-def staged(target: Path) -> Iterator[Path]:
+def atomically(target: Path) -> Iterator[Path]:
     """A hidden path to make a file or folder at. It becomes `target` if the block ends without an error."""
     workspace = target.with_name(f".{target.name}.partial")
     shutil.rmtree(workspace, ignore_errors=True)  # left behind only by a killed process

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from multiplayer_wan.footage import ffmpeg
+from multiplayer_wan.footage.video import ffmpeg
 from multiplayer_wan.footage.episode import Episode
 from multiplayer_wan.footage.importers import ImportJob, run_importer
 

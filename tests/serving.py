@@ -10,8 +10,8 @@ import aiohttp
 
 from multiplayer_wan import WorldModel
 from multiplayer_wan.play.client import Client
-from multiplayer_wan.play.director import Rules
-from multiplayer_wan.play.gate import Gate
+from multiplayer_wan.play.server.match_loop import Rules
+from multiplayer_wan.play.server.gate import Gate
 from multiplayer_wan.play.server import Server
 
 PATIENCE = 90  # seconds; only a broken server takes so long

@@ -9,11 +9,12 @@ import torch.nn.functional as F
 from diffsynth.models.wan_video_dit import RMSNorm
 from tiny import SOUND, random_clip
 
-from multiplayer_wan.model import attention, rotation
-from multiplayer_wan.model.attention import GatheredAttention, KeysValues
+from multiplayer_wan.model.backends import gathered as attention
+from multiplayer_wan.model import rope as rotation
+from multiplayer_wan.model.backends.gathered import GatheredAttention, KeysValues
 from multiplayer_wan.model.controls import Controls
-from multiplayer_wan.model.flex import BLOCK, FlexAttention
-from multiplayer_wan.model.rule import Layout, may_attend, run_of_token, visible
+from multiplayer_wan.model.backends.flex import BLOCK, FlexAttention
+from multiplayer_wan.model.mask import Layout, attention_mask, run_of_token, visible
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -23,7 +24,7 @@ def random_pass(seed, players, slots, config=SOUND):
     controls = Controls.join([Controls.of_clip(config, **clip) for clip in clips], axis=0)
     chunk, past = controls[6:], controls[np.array([4, 5, 2, 3])]
     bias = torch.from_numpy(visible(config, chunk.frames[0], np.r_[past.frames[0], chunk.frames[0]])).float().log()
-    return may_attend(config, chunk, past), bias.to(DEVICE), Layout.of(config, chunk, len(past))
+    return attention_mask(config, chunk, past), bias.to(DEVICE), Layout.of(config, chunk, len(past))
 
 
 def random_tensors(*shapes):
@@ -41,8 +42,8 @@ def gathered(rule, bias, layout):
 
 
 def tiled(rule, bias, layout):
-    kernels = pytest.importorskip("multiplayer_wan.model.kernels")
-    from multiplayer_wan.model.tiles import TiledAttention
+    kernels = pytest.importorskip("multiplayer_wan.model.backends.attention_kernels")
+    from multiplayer_wan.model.backends.tiled import TiledAttention
 
     return TiledAttention.plan(rule, bias, layout, kernels.TileShape(32, 16, 4, 1))
 
@@ -86,7 +87,7 @@ def test_attention_along_time_equals_the_dense_mask(path):
 def test_nobody_else_reads_an_absent_player(seed):
     clip = random_clip(seed=seed, absent=0.3)
     controls = Controls.of_clip(SOUND, **clip)
-    rule = may_attend(SOUND, controls, controls.unseen(0)).reshape(7, 9, 7, 9)
+    rule = attention_mask(SOUND, controls, controls.unseen(0)).reshape(7, 9, 7, 9)
     assert rule.any((2, 3)).all()
     assert not clip["present"].all()
     for frame, player in itertools.product(range(9), range(4)):
@@ -118,9 +119,9 @@ def test_flex_attention_and_its_gradients_equal_the_dense_mask():
     ("tokens", "turn", "added"), [((2, 11), (2, 11), (2, 3, 48)), ((2, 11), (2, 11), None), ((2, 3, 4), (3, 1), None)]
 )
 def test_the_kernel_norms_and_turns_as_plain_pytorch_does(tokens, turn, added):
-    kernel = pytest.importorskip("multiplayer_wan.model.turn_kernel")
+    kernel = pytest.importorskip("multiplayer_wan.model.backends.rope_kernel")
     norm = RMSNorm(48, 1e-6).to(DEVICE)
     x, turn, norm.weight.data, term = random_tensors((*tokens, 48), (*turn, 8, 2), 48, added or 0)
     inputs = x, norm, turn, added and term, 3
     with torch.no_grad():
-        torch.testing.assert_close(kernel.turned_heads(*inputs), rotation.turned_heads(*inputs))
+        torch.testing.assert_close(kernel.norm_and_rope(*inputs), rotation.norm_and_rope(*inputs))

@@ -11,8 +11,8 @@ from typer.testing import CliRunner
 
 from multiplayer_wan.cli.main import app
 from multiplayer_wan.errors import InputError
-from multiplayer_wan.evaluation import bench_commands
-from multiplayer_wan.evaluation.bench_commands import CASES, Case
+from multiplayer_wan.benchmarks import commands as bench_commands
+from multiplayer_wan.benchmarks.commands import CASES, Case
 
 
 def test_every_command_is_measured_or_left_out_on_purpose():

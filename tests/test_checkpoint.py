@@ -22,7 +22,7 @@ from multiplayer_wan.checkpoint import wan as wan_files
 from multiplayer_wan.checkpoint.adapt import shapes
 from multiplayer_wan.checkpoint.weights import Weights
 from multiplayer_wan.errors import InputError
-from multiplayer_wan.footage.ffmpeg import probe
+from multiplayer_wan.footage.video.ffmpeg import probe
 from multiplayer_wan.model.adapters import is_adapter
 from multiplayer_wan.model.config import PUBLISHED
 

@@ -11,8 +11,9 @@ from typer.testing import CliRunner
 
 from multiplayer_wan import WorldModel
 from multiplayer_wan.cli.main import app, main
-from multiplayer_wan.evaluation import bench_pass, bench_train
-from multiplayer_wan.footage.ffmpeg import probe
+from multiplayer_wan.benchmarks import cached_pass as bench_pass
+from multiplayer_wan.benchmarks import train as bench_train
+from multiplayer_wan.footage.video.ffmpeg import probe
 from multiplayer_wan.model.config import PUBLISHED
 
 

@@ -14,8 +14,8 @@ from test_training import TINY_WAN, quick, quick_changes, shipped
 
 from multiplayer_wan import WorldModel
 from multiplayer_wan.footage.episode import Episode
-from multiplayer_wan.training.clips import Clips
-from multiplayer_wan.training.encoding import encode
+from multiplayer_wan.training.data.clips import Clips
+from multiplayer_wan.training.data.encoding import encode
 from multiplayer_wan.training.processes import start_processes
 from multiplayer_wan.training.setup import Setup
 

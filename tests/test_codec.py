@@ -7,9 +7,9 @@ from diffsynth.models.wan_video_vae import VideoVAE38_
 from torch._subclasses import FakeTensorMode
 
 from multiplayer_wan.checkpoint.wan import empty_vae
-from multiplayer_wan.model.codec import WanCodec
-from multiplayer_wan.model.light_decoder import LightDecoder
-from multiplayer_wan.model.peak import peak_bytes
+from multiplayer_wan.codecs import WanCodec
+from multiplayer_wan.codecs.light_decoder import LightDecoder
+from multiplayer_wan.benchmarks.peak import peak_bytes
 
 MIB = 2**20
 LATENTS = torch.randn(2, 48, 5, 2, 3, generator=torch.Generator().manual_seed(0))

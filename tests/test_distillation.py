@@ -12,11 +12,11 @@ from tiny import PIXELS, SOUND, pixel_model, random_clip, random_inputs, random_
 
 from multiplayer_wan import WorldModel
 from multiplayer_wan.errors import InputError
-from multiplayer_wan.generation.sampler import Sampler, denoised, schedule
-from multiplayer_wan.model.codec import stored_to_latents
-from multiplayer_wan.model.text import NEGATIVE_PROMPT
-from multiplayer_wan.training.clips import Batch, Clips
-from multiplayer_wan.training.distillation import Distillation, prediction_for
+from multiplayer_wan.generation.sampler import Sampler, euler_step, schedule
+from multiplayer_wan.codecs import stored_to_latents
+from multiplayer_wan.codecs.text import NEGATIVE_PROMPT
+from multiplayer_wan.training.data.clips import Batch, Clips
+from multiplayer_wan.training.objectives.distillation import Distillation, prediction_for
 from multiplayer_wan.training.dry_run import GIB, describe, estimate
 from multiplayer_wan.training.loop import train
 from multiplayer_wan.training.network import Network
@@ -116,7 +116,7 @@ def test_the_target_lands_each_step_where_the_teacher_did(prediction):
     levels = [*schedule(config, 4)[0].tolist(), 0.0]
     assert levels[:-1] == pytest.approx(schedule(config, 20)[0][::5].tolist())
     for jump in pairwise(levels):
-        torch.testing.assert_close(denoised(config, latents, prediction_for(config, latents, end, *jump), *jump), end)
+        torch.testing.assert_close(euler_step(config, latents, prediction_for(config, latents, end, *jump), *jump), end)
 
 
 def test_a_lora_student_of_the_published_bundle_nears_its_guided_teacher(multics, captioned, tmp_path):

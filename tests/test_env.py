@@ -12,7 +12,8 @@ from typer.testing import CliRunner
 from multiplayer_wan import play
 from multiplayer_wan.cli.main import app
 from multiplayer_wan.errors import InputError, MpwanError
-from multiplayer_wan.play import bench_env, parallel_env
+from multiplayer_wan.play import parallel_env
+from multiplayer_wan.benchmarks import env as bench_env
 from multiplayer_wan.play.observations import FEATURES, Interface
 from multiplayer_wan.world.level import Level
 from multiplayer_wan.world.simulator import Simulator

@@ -13,14 +13,14 @@ from tiny import PIXELS, SOUND, random_clip, random_inputs, random_transformer, 
 
 from multiplayer_wan import Actions, Game, States, WorldModel
 from multiplayer_wan.footage.episode import Episode
-from multiplayer_wan.model.adapters import fresh_adapters
+from multiplayer_wan.model.adapters import fresh_weights
 from multiplayer_wan.model.conditioning import Conditioner
 from multiplayer_wan.model.config import Geometry
 from multiplayer_wan.model.controls import Controls
-from multiplayer_wan.model.flex import FlexAttention
+from multiplayer_wan.model.backends.flex import FlexAttention
 from multiplayer_wan.model.plan import plan_sight
-from multiplayer_wan.model.rotation import rotate
-from multiplayer_wan.model.rule import Layout, may_attend
+from multiplayer_wan.model.rope import apply_rope
+from multiplayer_wan.model.mask import Layout, attention_mask
 from multiplayer_wan.model.transformer import Transformer
 from multiplayer_wan.world.game import Body, Camera
 from multiplayer_wan.world.level import Level
@@ -112,7 +112,7 @@ def test_groups_are_decided_at_every_chunk_or_held_for_the_period():
 
 def test_tokens_that_show_the_same_place_meet_whichever_way_their_views_are_turned():
     plan = random_transformer(FROM_ABOVE).plan(controls_of(FROM_ABOVE, standing((0, 0, 90), (-4, 2, 0))))
-    alike = rotate(torch.ones(plan.joint_turn.shape[1], 1, 64), plan.joint_turn[0])[:, 0, 2 * FROM_ABOVE.time_angles :]
+    alike = apply_rope(torch.ones(plan.rope.shape[1], 1, 64), plan.rope[0])[:, 0, 2 * FROM_ABOVE.time_angles :]
     first, second, hubs = alike.split([121, 121, 5])
     # The second player stands two cells above the first one's own and four to the left, and sees itself at 9, 5.
     assert [int((first @ token).argmax()) for token in (second[9 * 11 + 5], hubs[2], hubs[3])] == [7 * 11 + 1] * 3
@@ -132,7 +132,7 @@ def test_a_perspective_token_shows_its_hit_point_or_else_a_point_on_its_ray(with
 def test_on_trained_weights_it_starts_as_an_exact_no_op_and_can_learn():
     trained, config = random_transformer(SOUND), SOUND.replace(geometry=Geometry(added=True))
     grown, old = Transformer(config), trained.state_dict()
-    grown.load_state_dict(old | fresh_adapters({k: v for k, v in grown.state_dict().items() if k not in old}, old))
+    grown.load_state_dict(old | fresh_weights({k: v for k, v in grown.state_dict().items() if k not in old}, old))
     inputs = inputs_of(config, crowd(3, 21), game=Game(name="plain", fps=10, buttons=("a", "b", "c"), axes=("x", "y")))
     with torch.no_grad():
         assert torch.equal(grown.predict(*inputs), trained.predict(*inputs))
@@ -143,7 +143,7 @@ def test_on_trained_weights_it_starts_as_an_exact_no_op_and_can_learn():
 
 def test_fresh_hub_seeds_all_differ():
     weights = random_transformer().state_dict()
-    fresh = fresh_adapters(weights, weights)
+    fresh = fresh_weights(weights, weights)
     assert len(torch.cat([fresh["local_hub_embed"], fresh["global_hub_embed"]]).unique(dim=0)) == 11
 
 
@@ -179,7 +179,7 @@ def test_cached_equals_uncached(changes):
 def test_every_attention_path_follows_the_groups_by_sight(path):
     config = FROM_ABOVE.replace(height=8, width=8, mates=1)
     controls = Controls.join([controls_of(config, crowd(3, 3, seed, spread=20)) for seed in (0, 1)], axis=0)
-    rule, layout = may_attend(config, controls[2:], controls[:2]), Layout.of(config, controls[2:], 2)
+    rule, layout = attention_mask(config, controls[2:], controls[:2]), Layout.of(config, controls[2:], 2)
     _, (q, fresh, past), mask = joint_case(rule, layout)
     inputs = q.detach(), *(type(pair)(*(part.detach() for part in pair)) for pair in (fresh, past))
     ours = path(rule, q.new_zeros(1, 3), layout).joint(*inputs)

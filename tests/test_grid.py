@@ -7,10 +7,10 @@ from numpy.testing import assert_array_equal
 from typer.testing import CliRunner
 
 from multiplayer_wan.cli.main import app
-from multiplayer_wan.footage import ffmpeg
+from multiplayer_wan.footage.video import ffmpeg
 from multiplayer_wan.footage.episode import Episode
-from multiplayer_wan.footage.grid import Grid
-from multiplayer_wan.footage.minimap import Minimap
+from multiplayer_wan.footage.preview.grid import Grid
+from multiplayer_wan.footage.preview.minimap import Minimap
 from multiplayer_wan.world.groups import GroupTracker
 from multiplayer_wan.world.state import Actions
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from literal_partition import literal_groups
 
-from multiplayer_wan.evaluation.bench_groups import bench_groups
+from multiplayer_wan.benchmarks.groups import bench_groups
 from multiplayer_wan.footage.opencs2 import OPENCS2
 from multiplayer_wan.world.cameras import camera_features, camera_to_world
 from multiplayer_wan.world.codes import assign_codes

@@ -24,7 +24,7 @@ from footage_tools import (
 from numpy.testing import assert_array_equal
 
 from multiplayer_wan.errors import InputError
-from multiplayer_wan.evaluation.bench_import import bench_import
+from multiplayer_wan.benchmarks.importing import bench_import
 from multiplayer_wan.footage.episode import Episode
 from multiplayer_wan.footage.importers import ImportJob, run_importer
 
@@ -324,7 +324,7 @@ def test_the_command_prints_one_message(source, tmp_path):
 
 INTERRUPTED_IMPORTER = """
 import os
-from multiplayer_wan.footage import ffmpeg
+from multiplayer_wan.footage.video import ffmpeg
 from multiplayer_wan.footage.importers import importer
 from multiplayer_wan.footage.importers.episodes import import_episodes as original
 

@@ -10,14 +10,14 @@ from footage_tools import FOOTAGE, FRAMES, copy_players, edit_log, fingerprint, 
 from typer.testing import CliRunner
 
 from multiplayer_wan.checkpoint.hub import SHIPPED, SMALL_MODEL
-from multiplayer_wan.checkpoint.judges import read_judges
+from multiplayer_wan.measures.judges.files import read_judges
 from multiplayer_wan.cli.main import app
 from multiplayer_wan.errors import InputError
 from multiplayer_wan.footage.episode import Episode, find_episodes
-from multiplayer_wan.model.probe import agreement
-from multiplayer_wan.training import judges as training
-from multiplayer_wan.training.judge_footage import JudgeFootage
-from multiplayer_wan.training.judge_losses import detector_loss, probe_loss
+from multiplayer_wan.measures.judges.probe import agreement
+from multiplayer_wan.training.objectives import judges as training
+from multiplayer_wan.training.data.judge_footage import JudgeFootage
+from multiplayer_wan.training.objectives.judge_losses import detector_loss, probe_loss
 
 ARENA, CPU = SHIPPED / "checkpoints" / SMALL_MODEL, torch.device("cpu")
 REAL = Episode.open(FOOTAGE / "four-1")

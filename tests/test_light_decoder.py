@@ -10,8 +10,8 @@ from safetensors.torch import save_file
 
 from multiplayer_wan.checkpoint.light_decoder import published_shapes, read_light_decoder
 from multiplayer_wan.errors import InputError
-from multiplayer_wan.model import light_decoder
-from multiplayer_wan.model.light_decoder import LightDecoder
+from multiplayer_wan.codecs import light_decoder
+from multiplayer_wan.codecs.light_decoder import LightDecoder
 
 CPU = torch.device("cpu")
 LATENTS = torch.from_numpy(np.random.RandomState(1).normal(0, 2, (2, 48, 4, 2, 3))).float()

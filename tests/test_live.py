@@ -16,14 +16,14 @@ from tiny import SOUND, pixel_model, random_clip, random_inputs, random_transfor
 from multiplayer_wan import Actions, WorldModel, read_scenes
 from multiplayer_wan.checkpoint import checkpoint
 from multiplayer_wan.errors import InputError
-from multiplayer_wan.evaluation.bench_play import bench_play
+from multiplayer_wan.benchmarks.play import bench_play
 from multiplayer_wan.footage.episode import Episode
 from multiplayer_wan.footage.video import VideoReader
 from multiplayer_wan.generation import memory
-from multiplayer_wan.generation.sampler import Sampler, denoised, schedule
+from multiplayer_wan.generation.sampler import Sampler, euler_step, schedule
 from multiplayer_wan.model.config import PUBLISHED
-from multiplayer_wan.model.eight_bit import Packed, unpacked
-from multiplayer_wan.model.ring import Ring
+from multiplayer_wan.model.backends.quantize import Packed, unpacked
+from multiplayer_wan.model.kv_cache import Ring
 from multiplayer_wan.model.transformer import Transformer
 
 GIB = 2**30
@@ -121,7 +121,7 @@ def test_without_a_commit_later_chunks_read_the_last_steps_input():
     for timestep, sigmas in zip(timesteps, ((1.0, float(middle)), (float(middle), 0.0)), strict=True):
         clock = torch.stack([timesteps[1], timestep]).repeat_interleave(3).expand(1, 4, 6)
         prediction = transformer.predict(torch.cat([history, latents], 2)[None], clock, controls, text)
-        latents = denoised(config, latents, prediction[0, :, :, 3:], *sigmas)
+        latents = euler_step(config, latents, prediction[0, :, :, 3:], *sigmas)
     torch.testing.assert_close(ours, latents, atol=1e-4, rtol=0)
 
 

@@ -8,11 +8,11 @@ from footage_tools import FOOTAGE
 from multiplayer_wan.errors import MpwanError
 from multiplayer_wan.evaluation.frechet import Dino, frechet_distance
 from multiplayer_wan.footage.episode import Episode
-from multiplayer_wan.footage.fit import fit_frames
+from multiplayer_wan.footage.video.fit import fit_frames
 from multiplayer_wan.footage.truth import fit_boxes, settled
 from multiplayer_wan.measures import picture
-from multiplayer_wan.model.detector import match
-from multiplayer_wan.model.probe import agreement
+from multiplayer_wan.measures.judges.detector import match
+from multiplayer_wan.measures.judges.probe import agreement
 
 NOBODY = [np.nan] * 4
 

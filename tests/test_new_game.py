@@ -14,7 +14,7 @@ from multiplayer_wan import WorldModel
 from multiplayer_wan.checkpoint.hub import locate
 from multiplayer_wan.checkpoint.writing import push
 from multiplayer_wan.footage.episode import Episode
-from multiplayer_wan.footage.ffmpeg import probe
+from multiplayer_wan.footage.video.ffmpeg import probe
 from multiplayer_wan.training.from_footage import picture_size
 from multiplayer_wan.training.loop import train
 from multiplayer_wan.training.setup import Setup

@@ -4,12 +4,12 @@ import pytest
 import torch
 from tiny import PIXELS, SOUND, random_clip, random_transformer
 
-from multiplayer_wan.generation.sampler import Sampler, denoised
-from multiplayer_wan.model.codec import stored_to_latents
+from multiplayer_wan.generation.sampler import Sampler, euler_step
+from multiplayer_wan.codecs import stored_to_latents
 from multiplayer_wan.model.controls import Controls
-from multiplayer_wan.training.clips import Batch
+from multiplayer_wan.training.data.clips import Batch
 from multiplayer_wan.training.network import Network
-from multiplayer_wan.training.objective import FlowMatching
+from multiplayer_wan.training.objectives.flow_matching import FlowMatching
 from multiplayer_wan.training.recipe import Recipe
 
 CPU = torch.device("cpu")
@@ -66,8 +66,8 @@ def test_a_rollout_in_training_is_the_samplers_own_far_past_the_window(config):
 def test_predicted_pixels_stay_in_their_range_and_other_latents_are_free(prediction):
     latents, wild = torch.zeros(3), torch.tensor([-9.0, 0.25, 9]) * (1 if prediction == "clean" else -1)
     config = PIXELS.replace(prediction=prediction, pixel_mean=55, pixel_std=100)
-    assert denoised(config, latents, wild, 1, 0).tolist() == pytest.approx([-0.55, 0.25, 2])
-    assert denoised(SOUND.replace(prediction=prediction), latents, wild, 1, 0).tolist() == [-9, 0.25, 9]
+    assert euler_step(config, latents, wild, 1, 0).tolist() == pytest.approx([-0.55, 0.25, 2])
+    assert euler_step(SOUND.replace(prediction=prediction), latents, wild, 1, 0).tolist() == [-9, 0.25, 9]
 
 
 @pytest.mark.parametrize(("pure_noise", "counts"), [(1, True), (0, False)])

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from bundles import FOOTAGE
 
-from multiplayer_wan.footage.background import BACKLOG, in_background
+from multiplayer_wan.footage.video.background import BACKLOG, in_background
 from multiplayer_wan.footage.episode import Episode
-from multiplayer_wan.footage.grid import Grid
+from multiplayer_wan.footage.preview.grid import Grid
 from multiplayer_wan.footage.video import VideoReader
 from multiplayer_wan.generation.output import write_videos
 from multiplayer_wan.generation.session import Views

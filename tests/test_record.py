@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 from multiplayer_wan.errors import InputError, MpwanError
-from multiplayer_wan.evaluation.bench_record import bench_record
+from multiplayer_wan.benchmarks.record import bench_record
 from multiplayer_wan.footage.episode import Episode
 from multiplayer_wan.footage.record import recorder, supervisor
 from multiplayer_wan.footage.record.level import Sector, level_triangles

@@ -21,10 +21,10 @@ from multiplayer_wan.checkpoint.folder import Manifest
 from multiplayer_wan.errors import InputError
 from multiplayer_wan.footage.episode import Episode
 from multiplayer_wan.measures.picture import psnr
-from multiplayer_wan.training import validation
-from multiplayer_wan.training.clips import Clips
+from multiplayer_wan.training.results import validation
+from multiplayer_wan.training.data.clips import Clips
 from multiplayer_wan.training.dry_run import describe
-from multiplayer_wan.training.keeping import kept_scores
+from multiplayer_wan.training.results.keeping import kept_scores
 from multiplayer_wan.training.loop import train
 from multiplayer_wan.training.setup import Setup
 

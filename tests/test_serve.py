@@ -19,8 +19,9 @@ from multiplayer_wan.errors import InputError, MpwanError
 from multiplayer_wan.footage.check import check_episode
 from multiplayer_wan.footage.episode import Episode, find_episodes
 from multiplayer_wan.footage.video import VideoReader
-from multiplayer_wan.play import director, room
-from multiplayer_wan.play.recording import Notes, prepare_dataset
+from multiplayer_wan.play.server import match_loop as director
+from multiplayer_wan.play.server import room
+from multiplayer_wan.play.server.recording import Notes, prepare_dataset
 
 
 def picture(jpeg):

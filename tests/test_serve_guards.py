@@ -13,9 +13,10 @@ from serving import frame_where, room_where, serving, visit
 
 from multiplayer_wan.cli.main import main
 from multiplayer_wan.errors import MpwanError
-from multiplayer_wan.play import protocol, room
+from multiplayer_wan.play.server import protocol
+from multiplayer_wan.play.server import room
 from multiplayer_wan.play.client import Client
-from multiplayer_wan.play.gate import Gate
+from multiplayer_wan.play.server.gate import Gate
 
 
 async def refusal(client):

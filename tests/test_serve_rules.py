@@ -10,10 +10,10 @@ from serving import arena
 from multiplayer_wan import Game
 from multiplayer_wan.footage.opencs2 import OPENCS2
 from multiplayer_wan.play.bots import load_bots
-from multiplayer_wan.play.gallery import Rota
-from multiplayer_wan.play.keys import Hands, bindings
-from multiplayer_wan.play.match import Match, Occupant
-from multiplayer_wan.play.protocol import Input
+from multiplayer_wan.play.server.spectator_views import Scheduler
+from multiplayer_wan.play.server.keys import Hands, bindings
+from multiplayer_wan.play.server.match import Match, Occupant
+from multiplayer_wan.play.server.protocol import Input
 
 RACING = Game(name="racing", fps=30, buttons=("Move_Forward", "fire", "shoot", "horn"), axes=("steer",))
 
@@ -81,7 +81,7 @@ def test_a_player_who_falls_out_of_the_level_comes_back():
 def test_spectators_take_only_spare_time_and_every_view_gets_a_turn(seed):
     random, period = np.random.default_rng(seed), 0.057
     unit, spare, followed = random.uniform(0.002, 0.02), random.uniform(0.005, 0.05), [3] * (seed % 2)
-    rota, turns, used = Rota(period, dwell=1), Counter(), []
+    rota, turns, used = Scheduler(period, dwell=1), Counter(), []
     for _ in range(1500):
         if chosen := rota.choose(range(16), followed, spare, people_unit=unit / 2):
             used.append(unit * (len(chosen) + 1))
@@ -89,5 +89,5 @@ def test_spectators_take_only_spare_time_and_every_view_gets_a_turn(seed):
             turns.update(chosen)
     assert sum(used) < 1500 * spare and max(used[10:]) <= max(spare, 2 * unit)
     assert len(turns) == 16 and (not followed or turns[3] == max(turns.values()))
-    assert not Rota(period, dwell=1).choose(range(16), followed, -0.01, people_unit=unit)
-    assert not Rota(period, dwell=1).choose(range(16), followed, period, people_unit=period)
+    assert not Scheduler(period, dwell=1).choose(range(16), followed, -0.01, people_unit=unit)
+    assert not Scheduler(period, dwell=1).choose(range(16), followed, period, people_unit=period)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from multiplayer_wan.footage.fit import fit_frames, fit_game
+from multiplayer_wan.footage.video.fit import fit_frames, fit_game
 from multiplayer_wan.world.game import Camera, Game
 from multiplayer_wan.world.sight import in_picture, places_shown, project
 from multiplayer_wan.world.state import States

@@ -17,8 +17,8 @@ from multiplayer_wan.footage.episode import Episode, find_episodes
 from multiplayer_wan.footage.multics import read_cases
 from multiplayer_wan.footage.opencs2 import OPENCS2
 from multiplayer_wan.footage.record.level import Sector, level_triangles
-from multiplayer_wan.training.match_log import MatchLog
-from multiplayer_wan.training.simulator import Logs, SimulatorRecipe, train_simulator
+from multiplayer_wan.training.data.match_log import MatchLog
+from multiplayer_wan.training.objectives.simulator import Logs, SimulatorRecipe, train_simulator
 from multiplayer_wan.world.level import Level
 from multiplayer_wan.world.simulator import Simulator
 from multiplayer_wan.world.state import Actions

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from multiplayer_wan.footage.episode import Episode, find_episodes
-from multiplayer_wan.training import simulator_counts
-from multiplayer_wan.training.match_log import MatchLog
-from multiplayer_wan.training.simulator import Logs, SimulatorRecipe, train_simulator
+from multiplayer_wan.training.objectives import simulator_counts
+from multiplayer_wan.training.data.match_log import MatchLog
+from multiplayer_wan.training.objectives.simulator import Logs, SimulatorRecipe, train_simulator
 from multiplayer_wan.world.game import Game
 from multiplayer_wan.world.simulator import Simulator
 from multiplayer_wan.world.state import Actions, States

@@ -26,18 +26,18 @@ from tiny import pixel_model, views_of
 
 from multiplayer_wan import WorldModel
 from multiplayer_wan.checkpoint.hub import locate
-from multiplayer_wan.checkpoint.judges import has_judges
+from multiplayer_wan.measures.judges.files import has_judges
 from multiplayer_wan.checkpoint.writing import push
 from multiplayer_wan.errors import InputError, MpwanError
 from multiplayer_wan.footage.episode import Episode
-from multiplayer_wan.footage.ffmpeg import probe
+from multiplayer_wan.footage.video.ffmpeg import probe
 from multiplayer_wan.footage.identity import fingerprint
 from multiplayer_wan.footage.importers import ImportJob, run_importer
 from multiplayer_wan.training import run_folder
-from multiplayer_wan.training.clips import Clips
+from multiplayer_wan.training.data.clips import Clips
 from multiplayer_wan.training.dry_run import describe
 from multiplayer_wan.training.loop import Trainer, train
-from multiplayer_wan.training.objective import noise_levels
+from multiplayer_wan.training.objectives.flow_matching import noise_levels
 from multiplayer_wan.training.processes import start_processes
 from multiplayer_wan.training.recipe import Recipe
 from multiplayer_wan.training.setup import Setup

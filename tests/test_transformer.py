@@ -12,7 +12,7 @@ from torch._dynamo.utils import counters
 from torch.utils._pytree import tree_leaves
 
 from multiplayer_wan.checkpoint.adapt import PLAIN_WAN
-from multiplayer_wan.evaluation.bench_pass import TEN_PLAYER_GROUPS, joint_pairs, random_controls
+from multiplayer_wan.benchmarks.cached_pass import TEN_PLAYER_GROUPS, joint_pairs, random_controls
 from multiplayer_wan.generation.passes import CachedPasses
 from multiplayer_wan.model.config import PUBLISHED
 from multiplayer_wan.model.controls import Controls

@@ -5,8 +5,8 @@ import pytest
 from footage_tools import FOOTAGE, FPS, FRAMES, run_ffmpeg
 
 from multiplayer_wan.errors import InputError
-from multiplayer_wan.footage import ffmpeg
-from multiplayer_wan.footage.fit import fit_frames, fit_game
+from multiplayer_wan.footage.video import ffmpeg
+from multiplayer_wan.footage.video.fit import fit_frames, fit_game
 from multiplayer_wan.footage.video import VideoReader, VideoWriter
 from multiplayer_wan.world.game import Game
 

@@ -8,7 +8,7 @@ import sys
 import numpy as np
 
 from multiplayer_wan.checkpoint.reading import read_description
-from multiplayer_wan.evaluation.bench_pass import joint_pairs
+from multiplayer_wan.benchmarks.cached_pass import joint_pairs
 from multiplayer_wan.footage.episode import Episode, find_episodes
 from multiplayer_wan.model.conditioning import Conditioner
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from multiplayer_wan.checkpoint.folder import Scores
 from multiplayer_wan.checkpoint.weights import Weights
-from multiplayer_wan.model.adapters import fresh_adapters, is_adapter
+from multiplayer_wan.model.adapters import fresh_weights, is_adapter
 from multiplayer_wan.model.config import ModelConfig
 from multiplayer_wan.model.transformer import Transformer
 from multiplayer_wan.world.game import Game
@@ -72,7 +72,7 @@ def adapt(start: Model, config: ModelConfig, game: Game) -> tuple[Weights, set[s
             "state_field" in key and config.scene_memory != start.config.scene_memory
         ):
             del kept[key]  # the hub seeds of a model without hubs, or a field that had other inputs
-    fresh = fresh_adapters({key: like for key, like in expected.items() if key not in kept}, kept)
+    fresh = fresh_weights({key: like for key, like in expected.items() if key not in kept}, kept)
     for key, like in expected.items():
         if _READING_NORM in key and key not in kept:
             fresh[key] = torch.full(like.shape, key.endswith("weight"), dtype=kept["head.head.weight"].dtype)

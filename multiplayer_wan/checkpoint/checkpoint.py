@@ -20,11 +20,11 @@ from multiplayer_wan.checkpoint.wan import WAN, WanParts
 from multiplayer_wan.checkpoint.weights import Weights
 from multiplayer_wan.checkpoint.writing import copy_file, push, write_card, write_checkpoint
 from multiplayer_wan.errors import InputError
-from multiplayer_wan.model.codec import Codec, PixelCodec
+from multiplayer_wan.codecs import Codec, PixelCodec
 from multiplayer_wan.model.config import ModelConfig
 from multiplayer_wan.model.device import GIB, choose_device, fastest_dtype, free_bytes, pack_allocations
-from multiplayer_wan.model.eight_bit import MEMORY_SETTINGS, Memory
-from multiplayer_wan.model.light_decoder import LightDecoder
+from multiplayer_wan.model.backends.quantize import QUANTIZATIONS, Quantization
+from multiplayer_wan.codecs.light_decoder import LightDecoder
 from multiplayer_wan.model.transformer import Transformer
 from multiplayer_wan.world.game import Game
 from multiplayer_wan.world.level import Level
@@ -57,7 +57,7 @@ class Checkpoint:
         base: str | Path | None = None,
         simulator: str | Path | None = None,
         decoder: str | Path | None = None,
-        memory: Memory = "full",
+        memory: Quantization = "full",
         **changes: Any,
     ) -> Self:
         """Load a folder, a Hub id or a shipped model: our format, a LoRA result or the published Multics bundle.
@@ -66,8 +66,8 @@ class Checkpoint:
         training result to take one from. `decoder` has the weights of a light decoder, `taew2_2`. `memory` may be
         "8-bit-weights", or "8-bit" for the cache too. `changes` override the configuration, as `window=7`.
         """
-        if memory not in MEMORY_SETTINGS:
-            raise InputError(f"memory must be one of {', '.join(MEMORY_SETTINGS)}, not {memory!r}")
+        if memory not in QUANTIZATIONS:
+            raise InputError(f"memory must be one of {', '.join(QUANTIZATIONS)}, not {memory!r}")
         device, model = choose_device(device), read_model(source)
         if memory == "8-bit":
             pack_allocations(device)
@@ -80,7 +80,7 @@ class Checkpoint:
             raise InputError(f"{source}: draws pixels, so it has no use for a decoder")
         light = read_light_decoder(decoder, device, dtype or fastest_dtype(device)) if decoder else None
         transformer = _filled(model.config.replace(**changes), model.weights, device, dtype)
-        transformer.shrink(memory)
+        transformer.quantize(memory)
         scores = model.scores if transformer.config == model.config else None  # they are of the saved settings
         level, folder = read_level(model.folder), model.folder.absolute()
         return cls(transformer, model.game, base, level, mover, light, model.trained_on, scores, folder)

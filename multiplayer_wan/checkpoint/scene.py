@@ -3,14 +3,14 @@
 import shutil
 from pathlib import Path
 
-from multiplayer_wan.atomic import staged
+from multiplayer_wan.atomic import atomically
 from multiplayer_wan.checkpoint.folder import SCENE
 from multiplayer_wan.checkpoint.hub import locate
 from multiplayer_wan.errors import InputError
 from multiplayer_wan.footage.companions import copy_companions, read_with_companions
 from multiplayer_wan.footage.episode import Episode, find_episodes
 from multiplayer_wan.footage.episode_writer import write_episode
-from multiplayer_wan.footage.fit import Size, fit_game
+from multiplayer_wan.footage.video.fit import Size, fit_game
 from multiplayer_wan.footage.layout import episode_name, find_game_file, player_folders
 from multiplayer_wan.footage.video import VideoWriter
 from multiplayer_wan.world.game import MAX_PLAYERS
@@ -38,7 +38,7 @@ def write_scene(checkpoint: Path, episode: Episode, size: Size) -> None:
     """The beginning of an episode, with its game's licences. The level is the checkpoint's own."""
     game, companions = read_with_companions(find_game_file(episode.folder))
     frames = min(SCENE_FRAMES, len(episode))
-    with staged(checkpoint / SCENE) as dataset:
+    with atomically(checkpoint / SCENE) as dataset:
         fitted = fit_game(game, episode.size, size).replace(level=None)
         with write_episode(dataset, episode_name(episode.folder), fitted) as writer:
             for player, ticks in enumerate(episode.read_ticks()):
@@ -51,5 +51,5 @@ def write_scene(checkpoint: Path, episode: Episode, size: Size) -> None:
 def copy_scenes(source: Path, checkpoint: Path) -> None:
     """From one checkpoint's folder to another's, unless that has scenes of its own."""
     if (source / SCENE).is_dir() and not (checkpoint / SCENE).exists():
-        with staged(checkpoint / SCENE) as dataset:
+        with atomically(checkpoint / SCENE) as dataset:
             shutil.copytree(source / SCENE, dataset, copy_function=shutil.copyfile)

@@ -13,9 +13,9 @@ from torch import Tensor
 from multiplayer_wan.checkpoint.hub import locate
 from multiplayer_wan.checkpoint.weights import Weights
 from multiplayer_wan.errors import InputError
-from multiplayer_wan.model.codec import WanCodec
+from multiplayer_wan.codecs import WanCodec
 from multiplayer_wan.model.config import ModelConfig
-from multiplayer_wan.model.text import encode_captions, read_tokenizer
+from multiplayer_wan.codecs.text import encode_captions, read_tokenizer
 
 if TYPE_CHECKING:  # otherwise these are imported where they are used: a model on pixels needs none of them
     from diffsynth.models.wan_video_vae import WanVideoVAE38

@@ -14,7 +14,7 @@ from safetensors import SafetensorError
 from safetensors.torch import save_file
 from torch import Tensor
 
-from multiplayer_wan.atomic import staged
+from multiplayer_wan.atomic import atomically
 from multiplayer_wan.checkpoint import lora
 from multiplayer_wan.checkpoint.card import model_card
 from multiplayer_wan.checkpoint.folder import CARD, COMPANIONS, CONFIG, WEIGHTS, Manifest
@@ -47,7 +47,7 @@ def write_checkpoint(
     with ExitStack() as stack:
 
         def new(name: str) -> Path:
-            return stack.enter_context(staged(folder / name))
+            return stack.enter_context(atomically(folder / name))
 
         write_tensors(new(WEIGHTS), {key: tensor for key, tensor in tensors.items() if not lora.peft_name(key)})
         if lora_settings:
@@ -60,12 +60,12 @@ def write_checkpoint(
 
 
 def write_card(folder: Path, manifest: Manifest) -> None:
-    with staged(folder / CARD) as path:
+    with atomically(folder / CARD) as path:
         path.write_text(model_card(manifest, folder), "utf-8")
 
 
 def copy_file(source: Path, folder: Path) -> None:
-    with staged(folder / source.name) as path:
+    with atomically(folder / source.name) as path:
         shutil.copyfile(source, path)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import Field
 from tqdm import tqdm
 
-from multiplayer_wan.checkpoint.judges import has_judges, read_judges
+from multiplayer_wan.measures.judges.files import has_judges, read_judges
 from multiplayer_wan.checkpoint.reading import read_description
 from multiplayer_wan.errors import InputError, MpwanError
 from multiplayer_wan.evaluation.baselines import YARDSTICK_FOR, baselines
@@ -29,15 +29,15 @@ from multiplayer_wan.evaluation.rollouts import (
 from multiplayer_wan.evaluation.scores import GROUPS, Features, Take, finite, read_views
 from multiplayer_wan.evaluation.simulation import simulator_errors
 from multiplayer_wan.footage.episode import Episode
-from multiplayer_wan.footage.fit import Size
+from multiplayer_wan.footage.video.fit import Size
 from multiplayer_wan.footage.identity import fingerprint
 from multiplayer_wan.footage.truth import seen_boxes
 from multiplayer_wan.generation.world_model import WorldModel
 from multiplayer_wan.measures.consistency import Consistency, Referee
 from multiplayer_wan.model.config import ModelConfig
 from multiplayer_wan.model.device import choose_device
-from multiplayer_wan.model.eight_bit import Memory
-from multiplayer_wan.model.judges import Judges
+from multiplayer_wan.model.backends.quantize import Quantization
+from multiplayer_wan.measures.judges import Judges
 from multiplayer_wan.settings import Settings
 
 MODES = ("recorded", "predicted")
@@ -57,7 +57,7 @@ class Options(Settings):
     steps: int | None = Field(default=None, ge=1, le=1000)
     seed: int = Field(default=0, ge=0, lt=2**62)
     device: str | None = None
-    memory: Memory = "full"
+    memory: Quantization = "full"
     decoder: str | None = None
     judges: str | None = None  # None: the checkpoint's own, if it has any
     frechet: bool = True

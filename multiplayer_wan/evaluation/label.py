@@ -8,15 +8,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from multiplayer_wan.atomic import staged
+from multiplayer_wan.atomic import atomically
 from multiplayer_wan.errors import InputError
-from multiplayer_wan.footage import ffmpeg, layout
+from multiplayer_wan.footage import layout
+from multiplayer_wan.footage.video import ffmpeg
 from multiplayer_wan.footage.companions import copy_companions, read_with_companions
-from multiplayer_wan.footage.import_job import ImportJob, SourcePlayer
+from multiplayer_wan.footage.importers.job import ImportJob, SourcePlayer
 from multiplayer_wan.footage.table import column_name, read_table
 from multiplayer_wan.footage.ticks import align
 from multiplayer_wan.footage.video import VideoReader
-from multiplayer_wan.model.judges import BATCH, Judges
+from multiplayer_wan.measures.judges import BATCH, Judges
 from multiplayer_wan.world.game import Game
 
 # In each episode's name, because that survives copying, importing and mixing with other footage.
@@ -44,7 +45,7 @@ def label(job: ImportJob, judges: Judges) -> None:
         with tempfile.TemporaryDirectory() as scratch:
             job.add(f"{name}-{MARK}", game, partial(_labelled, views, game, judges, Path(scratch)))
     copy_companions(companions, job.out)
-    with staged(job.out / f"{MARK}.json") as path:
+    with atomically(job.out / f"{MARK}.json") as path:
         note = f"The actions of the episodes named *-{MARK} were read from their video by a model."
         scores = {name: score for name, score in judges.config.held_out.items() if name.startswith("action")}
         path.write_text(json.dumps({"note": note, "scores_on_real_footage": scores}, indent=2) + "\n", "utf-8")

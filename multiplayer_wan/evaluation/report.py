@@ -15,7 +15,7 @@ from multiplayer_wan.evaluation.chart import chart
 from multiplayer_wan.evaluation.evaluate import MODES, Evaluation, trained_on_warning
 from multiplayer_wan.evaluation.glossary import MEASURES, YARDSTICKS, missing_lines, number
 from multiplayer_wan.evaluation.rollouts import evenly
-from multiplayer_wan.footage.fit import fit_frames
+from multiplayer_wan.footage.video.fit import fit_frames
 from multiplayer_wan.footage.video import VideoWriter
 
 MODE_TITLES = {"recorded": "on recorded poses", "predicted": "from actions alone"}

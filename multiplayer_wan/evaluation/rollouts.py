@@ -9,7 +9,7 @@ import numpy as np
 
 from multiplayer_wan.errors import InputError
 from multiplayer_wan.footage.episode import Episode, find_episodes
-from multiplayer_wan.footage.fit import Size, fit_frames
+from multiplayer_wan.footage.video.fit import Size, fit_frames
 from multiplayer_wan.footage.scene import Scene
 from multiplayer_wan.footage.truth import SPAWN_SECONDS, live_views, seen_boxes, settled
 from multiplayer_wan.footage.video import VideoReader

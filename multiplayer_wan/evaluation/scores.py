@@ -12,8 +12,8 @@ from multiplayer_wan.evaluation.frechet import frechet_distance
 from multiplayer_wan.evaluation.rollouts import Rollout, evenly
 from multiplayer_wan.measures import picture
 from multiplayer_wan.measures.consistency import MEASURES, Consistency
-from multiplayer_wan.model.judges import Judges
-from multiplayer_wan.model.probe import agreement, mean_agreement
+from multiplayer_wan.measures.judges import Judges
+from multiplayer_wan.measures.judges.probe import agreement, mean_agreement
 
 GROUPS = {
     "picture": ("psnr", "ssim", "detail"),

@@ -7,7 +7,7 @@ import torch
 
 from multiplayer_wan.errors import InputError
 from multiplayer_wan.footage.episode import Episode
-from multiplayer_wan.training.match_log import MatchLog
+from multiplayer_wan.training.data.match_log import MatchLog
 from multiplayer_wan.world.level import Level
 from multiplayer_wan.world.simulator import Simulator, senses
 from multiplayer_wan.world.simulator.parts import Bodies

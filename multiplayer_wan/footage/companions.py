@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from multiplayer_wan.atomic import staged
+from multiplayer_wan.atomic import atomically
 from multiplayer_wan.errors import InputError
 from multiplayer_wan.footage.layout import visible
 from multiplayer_wan.world.game import Game
@@ -25,5 +25,5 @@ def read_with_companions(game_file: Path) -> tuple[Game, list[Path]]:
 def copy_companions(companions: Iterable[Path], dataset: Path) -> None:
     for companion in companions:
         if not (dataset / companion.name).exists():
-            with staged(dataset / companion.name) as copy:
+            with atomically(dataset / companion.name) as copy:
                 shutil.copyfile(companion, copy)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 import yaml
 
-from multiplayer_wan.atomic import staged
+from multiplayer_wan.atomic import atomically
 from multiplayer_wan.errors import InputError
 from multiplayer_wan.footage.layout import GAME_FILE, find_recordings
 from multiplayer_wan.world.game import PERSPECTIVE_KEYS, TOP_DOWN_KEYS, Game
@@ -44,11 +44,11 @@ def write_episode(dataset: Path, name: str, game: Game) -> Iterator[EpisodeWrite
     if (dataset / name).exists():
         raise InputError(f"{dataset / name}: the episode exists already; remove it or choose another folder")
     refuse_other_game(dataset, game)
-    with staged(dataset / name) as folder:
+    with atomically(dataset / name) as folder:
         yield EpisodeWriter(folder)
         find_recordings(folder)  # every player has both files
         if not (dataset / GAME_FILE).exists():
-            with staged(dataset / GAME_FILE) as path:
+            with atomically(dataset / GAME_FILE) as path:
                 values = game.model_dump(mode="json", exclude_none=True)
                 for key in PERSPECTIVE_KEYS if game.camera.is_top_down else TOP_DOWN_KEYS:
                     values["camera"].pop(key, None)

@@ -15,7 +15,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from multiplayer_wan.atomic import staged
+from multiplayer_wan.atomic import atomically
 from multiplayer_wan.errors import InputError, MpwanError
 from multiplayer_wan.settings import Settings, read_json
 from multiplayer_wan.world.game import Game
@@ -48,7 +48,7 @@ class SegmentIndex(Settings):
         return cls.parse(read_json(folder / INDEX), folder / INDEX) if (folder / INDEX).is_file() else None
 
     def write(self, folder: Path) -> None:
-        with staged(folder / INDEX) as path:
+        with atomically(folder / INDEX) as path:
             path.write_text(self.model_dump_json(indent=1) + "\n", "utf-8")
 
 
@@ -90,7 +90,7 @@ class Segment:
         tensors |= {name: tensor for name, tensor in large if tensor is not None}
         metadata = {"captions": json.dumps(self.captions), "colours": json.dumps(self.colours), "stamp": self.stamp}
         try:
-            with staged(path) as partial:
+            with atomically(path) as partial:
                 save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, partial, metadata)
         except SafetensorError as error:
             raise MpwanError(f"{path}: could not be written: {error}") from None

@@ -6,7 +6,7 @@ A box is (left, top, right, bottom) in shares of the picture. Unused places amon
 import numpy as np
 
 from multiplayer_wan.footage.episode import Episode
-from multiplayer_wan.footage.fit import Size, cover
+from multiplayer_wan.footage.video.fit import Size, cover
 
 SPAWN_SECONDS = 1.0
 

@@ -8,8 +8,8 @@ from multiplayer_wan.checkpoint.checkpoint import Checkpoint
 from multiplayer_wan.errors import InputError
 from multiplayer_wan.model.config import ModelConfig
 from multiplayer_wan.model.device import GIB, free_bytes
-from multiplayer_wan.model.eight_bit import MEMORY_SETTINGS, Memory, is_shrunk
-from multiplayer_wan.model.ring import ring_slots
+from multiplayer_wan.model.backends.quantize import QUANTIZATIONS, Quantization, is_quantized
+from multiplayer_wan.model.kv_cache import cache_slots
 from multiplayer_wan.model.transformer import Transformer
 
 ENCODER_WEIGHTS = 339  # umT5-XXL has so many for each square of its width
@@ -19,20 +19,20 @@ DECODING_BYTES = 3_500  # for each pixel of one view: the most that either decod
 
 
 @lru_cache(maxsize=8)
-def weight_bytes(config: ModelConfig, memory: Memory, width: int) -> int:
+def weight_bytes(config: ModelConfig, memory: Quantization, width: int) -> int:
     """`width` is the bytes of a value that is not in 8 bits."""
     with torch.device("meta"):
         transformer = Transformer(config)
-    shrunk = sum(layer.weight.numel() for layer in transformer.blocks.modules() if is_shrunk(layer))
+    shrunk = sum(layer.weight.numel() for layer in transformer.blocks.modules() if is_quantized(layer))
     saved = 0 if memory == "full" else (width - 1) * shrunk
     return width * sum(weight.numel() for weight in transformer.parameters()) - saved
 
 
-def working_bytes(config: ModelConfig, memory: Memory, width: int, views: int, guided: bool) -> int:
+def working_bytes(config: ModelConfig, memory: Quantization, width: int, views: int, guided: bool) -> int:
     """An estimate of all but the weights: the cache, a pass and decoding."""
     tokens = config.grid[0] * config.grid[1]
     axis_layers = sum(map(config.has_actions, range(config.layers))) * (config.axes > 0)
-    one_attention = 2 * ring_slots(config, config.chunk) * tokens * config.dim
+    one_attention = 2 * cache_slots(config, config.chunk) * tokens * config.dim
     is_packed = memory == "8-bit"
     cache = (config.layers + axis_layers) * one_attention * (1 + width / config.head_dim if is_packed else width)
     read = 2 * config.layers * READ_TOKENS * config.dim
@@ -48,21 +48,21 @@ def check_fit(model: Checkpoint, views: int, guided: bool, encodes_text: bool = 
     # The text encoder is gone before the cache is made. On a CPU it is only mapped from its file.
     encoder = encodes_text * (transformer.device.type != "cpu") * width * ENCODER_WEIGHTS * config.text_dim**2
 
-    def working(memory: Memory, count: int, with_guidance: bool) -> int:
+    def working(memory: Quantization, count: int, with_guidance: bool) -> int:
         return max(encoder, working_bytes(config, memory, width, count, with_guidance))
 
-    def needed(memory: Memory, count: int = views, with_guidance: bool = guided) -> int:
+    def needed(memory: Quantization, count: int = views, with_guidance: bool = guided) -> int:
         return weight_bytes(config, memory, width) + working(memory, count, with_guidance)
 
     if working(transformer.memory, views, guided) <= free:
         return
     room = free + weight_bytes(config, transformer.memory, width)
     remedies = [
-        f"memory={memory} ({needed(memory) / GIB:.1f} GiB)" for memory in MEMORY_SETTINGS if needed(memory) <= room
+        f"memory={memory} ({needed(memory) / GIB:.1f} GiB)" for memory in QUANTIZATIONS if needed(memory) <= room
     ]
     if guided and not remedies:
         remedies = [
-            f"memory={memory} with guidance=1" for memory in MEMORY_SETTINGS if needed(memory, views, False) <= room
+            f"memory={memory} with guidance=1" for memory in QUANTIZATIONS if needed(memory, views, False) <= room
         ]
     if not remedies:
         most = sum(needed("8-bit", count) <= room for count in range(1, views))

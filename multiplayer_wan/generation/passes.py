@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from multiplayer_wan.model.attention import GatheredAttention
+from multiplayer_wan.model.backends.gathered import GatheredAttention
 from multiplayer_wan.model.block import Block, BlockRunner
 from multiplayer_wan.model.cache import Cache
-from multiplayer_wan.model.compiling import compiled
+from multiplayer_wan.model.backends.compile import compiled
 from multiplayer_wan.model.controls import Controls
 from multiplayer_wan.model.device import has_triton, keep_freed_memory
 from multiplayer_wan.model.plan import AttentionPlanner
-from multiplayer_wan.model.sharing import SharedAttention, Shares
+from multiplayer_wan.model.backends.view_parallel import ViewParallelAttention, ViewSplit
 from multiplayer_wan.model.transformer import Transformer
 
 
@@ -25,8 +25,8 @@ def _kernel_attention(transformer: Transformer, first: Controls) -> AttentionPla
     fits = config.head_dim in (16, 32, 64, 128) and (first.membership.shape[2] + 2) * config.chunk < 64
     if not (fits and has_triton(transformer.device)):
         return None
-    from multiplayer_wan.model.kernels import tile_shape
-    from multiplayer_wan.model.tiles import TiledAttention
+    from multiplayer_wan.model.backends.attention_kernels import tile_shape
+    from multiplayer_wan.model.backends.tiled import TiledAttention
 
     return partial(TiledAttention.plan, shape=tile_shape(transformer.device, transformer.dtype))
 
@@ -68,19 +68,19 @@ class CachedPasses:
         first: Controls,
         text: Tensor | None,
         compile: bool,
-        shares: Shares | None = None,
+        shares: ViewSplit | None = None,
     ) -> None:
         config, (batch, frames, players) = transformer.config, first.present.shape
         device, kernels = transformer.device, _kernel_attention(transformer, first)
         attention: AttentionPlanner = kernels or GatheredAttention.plan
         if shares:
-            attention, players = partial(SharedAttention.plan, shares=shares, inner=attention), len(shares.own)
+            attention, players = partial(ViewParallelAttention.plan, shares=shares, inner=attention), len(shares.own)
         self.cache = Cache(transformer, first, text, attention, shares.own if shares else None)
         self.plan = self.cache.begin(first)
         if kernels:
-            from multiplayer_wan.model.turn_kernel import turned_heads
+            from multiplayer_wan.model.backends.rope_kernel import norm_and_rope
 
-            self.plan = self.plan._replace(turned_heads=turned_heads)
+            self.plan = self.plan._replace(norm_and_rope=norm_and_rope)
         self._transformer = transformer
         self._latents = torch.zeros(batch, players, config.channels, frames, *config.latent_size, device=device)
         self._timesteps = torch.zeros(batch, players, frames, device=device)
@@ -93,8 +93,8 @@ class CachedPasses:
 
     def begin(self, controls: Controls) -> None:
         plan = self.cache.begin(controls)
-        if isinstance(plan.attention, SharedAttention):  # its shapes follow the groups
-            self.plan = plan._replace(turned_heads=self.plan.turned_heads)
+        if isinstance(plan.attention, ViewParallelAttention):  # its shapes follow the groups
+            self.plan = plan._replace(norm_and_rope=self.plan.norm_and_rope)
             return
         for old, new in zip(tree_leaves(self.plan), tree_leaves(plan), strict=True):
             if isinstance(old, Tensor):

@@ -16,9 +16,9 @@ from multiplayer_wan.errors import InputError, MpwanError
 from multiplayer_wan.generation.memory import check_fit
 from multiplayer_wan.generation.sampler import Kept, Sampler
 from multiplayer_wan.model.controls import Controls
-from multiplayer_wan.model.device import can_compile, keep_freed_memory, sent
-from multiplayer_wan.model.sharing import Shares
-from multiplayer_wan.model.text import NEGATIVE_PROMPT
+from multiplayer_wan.model.device import can_compile, keep_freed_memory, to_device
+from multiplayer_wan.model.backends.view_parallel import ViewSplit
+from multiplayer_wan.codecs.text import NEGATIVE_PROMPT
 from multiplayer_wan.settings import Settings
 
 # Compiling takes 20 to 40 s. It repays runs whose products come to at least so many FLOPs: a minute or two of work.
@@ -80,7 +80,7 @@ class Renderer:
         self._model, self._sampling, self._device, self.views = model, sampling, device, views
         self._steps = sampling.steps or config.steps
         self._guidance = config.guidance if sampling.guidance is None else sampling.guidance
-        self._shares = Shares.of(len(views)) if sampling.shared else None
+        self._shares = ViewSplit.of(len(views)) if sampling.shared else None
         self._sampler: Sampler | None = None
         self._committing: Future[None] | None = None
         codec = model.light_decoder or model.codec  # loaded first, so that the room which it takes is not counted on
@@ -129,7 +129,7 @@ class Renderer:
         draws = (1 + (config.history_noise > 0), *shape)
         noise, *more = torch.stack([torch.randn(draws, generator=self._noises[p], device=device) for p in own], 1)
         hidden = ~controls.present[0].T[own]
-        blank = sent(hidden, device) if hidden.any() and not config.draws_dead else None
+        blank = to_device(hidden, device) if hidden.any() and not config.draws_dead else None
         given = torch.stack([self._given[player, :, first : first + config.chunk] for player in own])
         latents = sampler.sample(controls.of_views(self.views), noise, given, blank, *more)
         self._past.append(_Chunk(controls, self.views, sampler.kept))

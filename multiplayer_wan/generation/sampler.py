@@ -9,7 +9,7 @@ from torch import Tensor
 from multiplayer_wan.generation.passes import CachedPasses
 from multiplayer_wan.model.config import ModelConfig
 from multiplayer_wan.model.controls import Controls
-from multiplayer_wan.model.sharing import Shares
+from multiplayer_wan.model.backends.view_parallel import ViewSplit
 from multiplayer_wan.model.transformer import Transformer
 
 
@@ -27,7 +27,7 @@ def clean_estimate(config: ModelConfig, latents: Tensor, prediction: Tensor, sig
     return clean.clamp(*((level - config.pixel_mean) / config.pixel_std for level in (0, 255)))
 
 
-def denoised(config: ModelConfig, latents: Tensor, prediction: Tensor, sigma: float, next_sigma: float) -> Tensor:
+def euler_step(config: ModelConfig, latents: Tensor, prediction: Tensor, sigma: float, next_sigma: float) -> Tensor:
     """One Euler step."""
     return clean_estimate(config, latents, prediction, sigma).lerp(latents, next_sigma / sigma)
 
@@ -51,7 +51,7 @@ class Sampler:
         steps: int,
         guidance: float = 1.0,
         compile: bool = False,
-        shares: Shares | None = None,
+        shares: ViewSplit | None = None,
     ) -> None:
         """Texts are [P, tokens, text width]. Guidance needs both, and runs them as one batch."""
         self._transformer, self._compile, self._guidance, self._shares = transformer, compile, guidance, shares
@@ -94,7 +94,7 @@ class Sampler:
             prediction, *negative = passes.predict(latents, noisy * timestep, keep).float()
             if negative:
                 prediction = negative[0].lerp(prediction, self._guidance)
-            latents[:, :, known:] = denoised(config, latents, prediction, *self._sigmas[step : step + 2])[:, :, known:]
+            latents[:, :, known:] = euler_step(config, latents, prediction, *self._sigmas[step : step + 2])[:, :, known:]
             if blank is not None:
                 latents.masked_fill_(blank, 0)
             self.finite[step] = latents.sum().isfinite()

@@ -9,7 +9,7 @@ import torch
 
 from multiplayer_wan.checkpoint.checkpoint import Checkpoint
 from multiplayer_wan.errors import InputError
-from multiplayer_wan.footage.fit import fit_frames
+from multiplayer_wan.footage.video.fit import fit_frames
 from multiplayer_wan.footage.scene import Scene
 from multiplayer_wan.generation.renderer import Renderer, Sampling
 from multiplayer_wan.model.conditioning import Conditioner, shown

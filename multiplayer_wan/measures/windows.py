@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from multiplayer_wan.footage.fit import Size
+from multiplayer_wan.footage.video.fit import Size
 from multiplayer_wan.world.cameras import view_axes
 from multiplayer_wan.world.game import Game
 from multiplayer_wan.world.level import Level

@@ -10,10 +10,10 @@ import torch
 from diffsynth.models.wan_video_dit import CrossAttention, DiTBlock, SelfAttention, modulate
 from torch import Tensor, nn
 
-from multiplayer_wan.model.attention import KeysValues, attend
+from multiplayer_wan.model.backends.gathered import KeysValues, attend
 from multiplayer_wan.model.config import ModelConfig
-from multiplayer_wan.model.eight_bit import unpacked
-from multiplayer_wan.model.fused import activated
+from multiplayer_wan.model.backends.quantize import unpacked
+from multiplayer_wan.model.backends.fused import activated
 from multiplayer_wan.model.plan import Plan
 
 EPS = 1e-6
@@ -138,7 +138,7 @@ class Block(DiTBlock):
         attention, (tokens, camera, view_tokens) = self.self_attn, inputs
         added = None if camera is None else getattr(attention, f"cam_{kind}")(camera)
         projected, norm = getattr(attention, kind)(tokens), getattr(attention, f"norm_{kind}")
-        return plan.turned_heads(projected, norm, plan.joint_turn, added, view_tokens)
+        return plan.norm_and_rope(projected, norm, plan.rope, added, view_tokens)
 
     def _read(
         self, attention: CrossAttention, x: Tensor, source: Tensor | KeysValues | None, bias: Tensor | None
@@ -153,8 +153,8 @@ class Block(DiTBlock):
         attention = self.action_temporal_attn
         tokens = self.action_mlp(torch.cat([x, plan.axes.expand(*x.shape[:-1], -1)], -1)).flatten(0, 1)
         v = self._heads(attention.v(tokens))
-        q = plan.turned_heads(attention.q(tokens), attention.norm_q, plan.time_turn)
-        k = plan.turned_heads(attention.k(tokens), attention.norm_k, plan.time_turn)
+        q = plan.norm_and_rope(attention.q(tokens), attention.norm_q, plan.time_turn)
+        k = plan.norm_and_rope(attention.k(tokens), attention.norm_k, plan.time_turn)
         fresh = KeysValues(k.flatten(2, 3), v.flatten(2, 3))
         return attention.o(plan.attention.along_time(q.flatten(2, 3), fresh, _readable(past)).reshape(x.shape)), fresh
 

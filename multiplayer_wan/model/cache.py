@@ -5,7 +5,7 @@ from torch import Tensor
 from multiplayer_wan.model.block import Context
 from multiplayer_wan.model.controls import Controls
 from multiplayer_wan.model.plan import AttentionPlanner, Plan
-from multiplayer_wan.model.ring import Ring
+from multiplayer_wan.model.kv_cache import Ring
 from multiplayer_wan.model.transformer import Transformer
 
 

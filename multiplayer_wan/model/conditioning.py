@@ -9,7 +9,7 @@ import numpy as np
 from multiplayer_wan.errors import InputError
 from multiplayer_wan.model.config import ModelConfig
 from multiplayer_wan.model.controls import Controls
-from multiplayer_wan.model.geometry import player_places, token_places
+from multiplayer_wan.model.adapters.geometry import player_places, token_places
 from multiplayer_wan.world.cameras import camera_features, camera_to_world, eyes
 from multiplayer_wan.world.codes import assign_codes
 from multiplayer_wan.world.game import Game

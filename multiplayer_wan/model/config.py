@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from multiplayer_wan.settings import Settings
 
 
-class MemoryLevel(Settings):
+class HashGrid(Settings):
     """One grid of the scene memory, laid over every surface of the level and hashed into a table."""
 
     cell: PositiveFloat  # metres
@@ -74,7 +74,7 @@ class ModelConfig(Settings):
 
     # The world state, drawn into each camera.
     state_field: bool = False
-    scene_memory: tuple[MemoryLevel, ...] = ()  # needs a level mesh
+    scene_memory: tuple[HashGrid, ...] = ()  # needs a level mesh
 
     # Sampling.
     history_noise: float = Field(default=0.0, ge=0, lt=1)  # mixed into finished chunks, so that errors are not copied

@@ -10,15 +10,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from multiplayer_wan.model.attention import KeysValues
-from multiplayer_wan.model.bodies import Shape, Sight
+from multiplayer_wan.model.backends.gathered import KeysValues
+from multiplayer_wan.model.adapters.bodies import Shape, Sight
 from multiplayer_wan.model.config import ModelConfig
 from multiplayer_wan.model.controls import NO_ROW, Controls
-from multiplayer_wan.model.device import sent
-from multiplayer_wan.model.geometry import Placed
-from multiplayer_wan.model.rotation import frequencies, picture_angles, stream_angles, turned_heads, turns
-from multiplayer_wan.model.rule import Layout, may_attend, visible
-from multiplayer_wan.model.state_field import Field
+from multiplayer_wan.model.device import to_device
+from multiplayer_wan.model.adapters.geometry import Placed
+from multiplayer_wan.model.rope import frequencies, picture_angles, stream_angles, norm_and_rope, turns
+from multiplayer_wan.model.mask import Layout, attention_mask, visible
+from multiplayer_wan.model.adapters.state_field import Field
 from multiplayer_wan.world.sight import picture_points
 
 
@@ -27,7 +27,7 @@ class Attention(Protocol):
     def along_time(self, q: Tensor, fresh: KeysValues, past: KeysValues | None) -> Tensor: ...
 
 
-AttentionPlanner = Callable[[np.ndarray, Tensor, Layout], Attention]  # from the rule and the bias along time
+AttentionPlanner = Callable[[np.ndarray, Tensor, Layout], Attention]  # from the mask and the bias along time
 
 
 class ButtonRows(NamedTuple):
@@ -40,7 +40,7 @@ class ButtonRows(NamedTuple):
 
 class Plan(NamedTuple):
     attention: Attention
-    joint_turn: Tensor  # [B, tokens, d / 2, 2]
+    rope: Tensor  # [B, tokens, d / 2, 2]
     time_turn: Tensor  # [F, 1, d / 2, 2]
     hub_seed: Tensor  # [hub tokens]: the row among the local seeds followed by the global ones
     hub_clock: Tensor  # [hub tokens]: the frame of the pass whose timestep the hub takes
@@ -49,7 +49,7 @@ class Plan(NamedTuple):
     buttons: ButtonRows
     field: Field | None = None
     placed: Placed | None = None
-    turned_heads: Callable[..., Tensor] = turned_heads  # or a kernel that does the same
+    norm_and_rope: Callable[..., Tensor] = norm_and_rope  # or a kernel that does the same
 
 
 def plan_pass(
@@ -63,10 +63,10 @@ def plan_pass(
 ) -> Plan:
     """`past` describes the frames in the cache, slot by slot; None for a pass without a cache.
 
-    Where processes share a world, this one computes its `own` views, and `attention` is given everybody's rule.
+    Where processes share a world, this one computes its `own` views, and `attention` is given everybody's mask.
     """
     past = controls.unseen(0) if past is None else past
-    layout, rule = Layout.of(config, controls, len(past)), may_attend(config, controls, past)
+    layout, mask = Layout.of(config, controls, len(past)), attention_mask(config, controls, past)
     if own:
         controls, past = controls.of_views(own), past.of_views(own)
     both = Controls.join([past, controls], axis=1)
@@ -74,15 +74,15 @@ def plan_pass(
     seed, clock = _hub_tokens(config, layout)
 
     def by_player(values: np.ndarray) -> Tensor:
-        return sent(values.reshape(*values.shape[:3], 1, -1).swapaxes(1, 2).copy(), device).to(dtype)
+        return to_device(values.reshape(*values.shape[:3], 1, -1).swapaxes(1, 2).copy(), device).to(dtype)
 
-    time_bias = sent(visible(config, frames, both.frames[0]), device).float().log()
+    time_bias = to_device(visible(config, frames, both.frames[0]), device).float().log()
     return Plan(
-        attention=attention(rule, time_bias, layout),
-        joint_turn=_joint_turns(config, controls, frames[clock], device),
-        time_turn=sent(turns(frames[:, None, None] * frequencies(config.head_dim // 2)), device),
-        hub_seed=sent(seed, device),
-        hub_clock=sent(clock, device),
+        attention=attention(mask, time_bias, layout),
+        rope=_joint_turns(config, controls, frames[clock], device),
+        time_turn=to_device(rope_table(frames[:, None, None] * frequencies(config.head_dim // 2)), device),
+        hub_seed=to_device(seed, device),
+        hub_clock=to_device(clock, device),
         camera=by_player(controls.camera),
         axes=by_player(controls.axes),
         buttons=_button_rows(config, frames, both, device, dtype),
@@ -91,14 +91,14 @@ def plan_pass(
 
 def plan_sight(config: ModelConfig, controls: Controls, device: torch.device) -> Sight:
     assert controls.bodies is not None and controls.game
-    bodies = sent(controls.bodies, device)
+    bodies = to_device(controls.bodies, device)
     bases, eye, feet, yaw, height, looks = bodies.split([9, 3, 3, 1, 1, 4 + config.buttons], -1)
-    viewers = sent(controls.whose_views, device)
+    viewers = to_device(controls.whose_views, device)
     surface = planes = None
     if controls.surfaces is not None and controls.planes is not None:
-        planes = sent(controls.planes.T, device)
-        surface = sent(np.where(controls.surfaces < 0, len(controls.planes) - 1, controls.surfaces), device).long()
-    points = sent(picture_points(config.latent_size).T, device)
+        planes = to_device(controls.planes.T, device)
+        surface = to_device(np.where(controls.surfaces < 0, len(controls.planes) - 1, controls.surfaces), device).long()
+    points = to_device(picture_points(config.latent_size).T, device)
     pose = bases.unflatten(-1, (3, 3)), eye, feet, yaw[..., 0]
     return Sight(points, viewers, *pose, height[..., 0], looks, surface, planes, Shape.of(controls.game))
 
@@ -122,11 +122,11 @@ def _hub_tokens(config: ModelConfig, layout: Layout) -> tuple[np.ndarray, np.nda
 
 def _joint_turns(config: ModelConfig, controls: Controls, hub_frames: np.ndarray, device: torch.device) -> Tensor:
     codes = controls.codes.swapaxes(1, 2)
-    stream = sent(turns(stream_angles(config, np.broadcast_to(controls.frames[:, None], codes.shape), codes)), device)
-    place = sent(turns(picture_angles(config)), device)
+    stream = to_device(rope_table(stream_angles(config, np.broadcast_to(controls.frames[:, None], codes.shape), codes)), device)
+    place = to_device(rope_table(picture_angles(config)), device)
     shape = (*codes.shape, len(place), -1, 2)
     players = torch.cat([stream[:, :, :, None].expand(shape), place.expand(shape)], -2).flatten(1, 3)
-    hubs = sent(turns(np.pad(stream_angles(config, hub_frames), ((0, 0), (0, 2 * config.space_angles)))), device)
+    hubs = to_device(rope_table(np.pad(stream_angles(config, hub_frames), ((0, 0), (0, 2 * config.space_angles)))), device)
     return torch.cat([players, hubs.expand(len(codes), -1, -1, -1)], 1)
 
 
@@ -149,10 +149,10 @@ def _button_rows(
         held[index, place] = keys.buttons[:, key_frame].transpose(1, 3, 0, 2, 4)
 
     origins = chunks[:, 0] * config.time_stride if config.button_clock == "chunk" else 0
-    turn = turns(((first_rows - origins)[:, None] + np.arange(count))[..., None] * frequencies(config.head_dim // 2))
+    turn = rope_table(((first_rows - origins)[:, None] + np.arange(count))[..., None] * frequencies(config.head_dim // 2))
     turn[:, -1] = 0  # an empty slot's token is the zero vector
     return ButtonRows(
-        held=sent(held.transpose(2, 3, 0, 1, 4).copy(), device).to(dtype),
-        turn=sent(turn, device),
-        bias=sent(repeats, device).log().repeat(batch * players, 1, 1),
+        held=to_device(held.transpose(2, 3, 0, 1, 4).copy(), device).to(dtype),
+        turn=to_device(turn, device),
+        bias=to_device(repeats, device).log().repeat(batch * players, 1, 1),
     )

@@ -11,15 +11,15 @@ from diffsynth.models.wan_video_dit import WanModel, modulate, sinusoidal_embedd
 from einops import rearrange
 from torch import Tensor, nn
 
-from multiplayer_wan.model.attention import GatheredAttention
+from multiplayer_wan.model.backends.gathered import GatheredAttention
 from multiplayer_wan.model.block import EPS, Block, BlockRunner, Context, History, Modulation
 from multiplayer_wan.model.config import ModelConfig
 from multiplayer_wan.model.controls import Controls
-from multiplayer_wan.model.eight_bit import Memory, shrink_weights
-from multiplayer_wan.model.geometry import GeometryAdapter
+from multiplayer_wan.model.backends.quantize import Quantization, quantize_weights
+from multiplayer_wan.model.adapters.geometry import GeometryAdapter
 from multiplayer_wan.model.plan import AttentionPlanner, Plan, plan_pass, plan_sight
-from multiplayer_wan.model.rotation import rotate
-from multiplayer_wan.model.state_field import StateField
+from multiplayer_wan.model.rope import apply_rope
+from multiplayer_wan.model.adapters.state_field import StateField
 
 TEXT_MULTIPLE = 64  # captions of similar length share a compiled graph
 
@@ -58,7 +58,7 @@ class Transformer(WanModel):
             has_image_input=False,
         )
         self.config = config
-        self.memory: Memory = "full"
+        self.memory: Quantization = "full"
         self.blocks.extend(Block(config, layer) for layer in range(config.layers))
         self.local_hub_embed = nn.Parameter(torch.zeros(config.local_hubs, config.dim))
         self.global_hub_embed = nn.Parameter(torch.zeros(config.global_hubs, config.dim))
@@ -82,11 +82,11 @@ class Transformer(WanModel):
         autocast = kind != "meta" and torch.is_autocast_enabled(kind)
         return torch.get_autocast_dtype(kind) if autocast else self.head.head.weight.dtype
 
-    def shrink(self, memory: Memory) -> None:
+    def shrink(self, memory: Quantization) -> None:
         """Once, for generating only."""
         self.memory = memory
         if memory != "full":
-            shrink_weights(self.blocks)
+            quantize_weights(self.blocks)
 
     def forward(
         self,
@@ -154,8 +154,8 @@ class Transformer(WanModel):
         plan = plan_pass(self.config, controls, past, self.device, self.dtype, attention, own)
         controls = controls.of_views(own) if own else controls
         if self.config.geometry:
-            placed, turn = self.geometry(controls, plan.joint_turn)
-            plan = plan._replace(placed=placed, joint_turn=turn)
+            placed, turn = self.geometry(controls, plan.rope)
+            plan = plan._replace(placed=placed, rope=turn)
         if self.config.state_field:
             plan = plan._replace(field=self.state_field(plan_sight(self.config, controls, self.device)))
         return plan
@@ -177,4 +177,4 @@ class Transformer(WanModel):
         if not self.config.buttons:
             return None
         tokens = self.keyboard_embedding(plan.buttons.held).unflatten(-1, (self.config.heads, -1))
-        return rotate(tokens, plan.buttons.turn).flatten(-2).flatten(0, 2)
+        return apply_rope(tokens, plan.buttons.turn).flatten(-2).flatten(0, 2)

@@ -7,9 +7,9 @@ import torch
 from multiplayer_wan.checkpoint.adapt import shapes
 from multiplayer_wan.checkpoint.reading import read_description
 from multiplayer_wan.model.config import ModelConfig
-from multiplayer_wan.model.ring import ring_slots
+from multiplayer_wan.model.kv_cache import cache_slots
 from multiplayer_wan.model.transformer import Transformer
-from multiplayer_wan.training.dropped import dropped_parts
+from multiplayer_wan.training.results.dropped import dropped_parts
 from multiplayer_wan.training.network import choose_trained
 from multiplayer_wan.training.recipe import Stage
 from multiplayer_wan.training.run_folder import saved_step
@@ -57,9 +57,9 @@ def _activation_values(setup: Setup, stage: Stage) -> int:
     acting = [config.has_actions(layer) for layer in range(config.layers)]
     blocks = [(BLOCK_TENSORS + ACTION_TENSORS * acts) * config.dim + 2 * config.ffn_dim for acts in acting]
     per_token = max(blocks) + config.layers * config.dim * (not recipe.offload) if recipe.checkpointing else sum(blocks)
-    cached = _cached_values(config, ring_slots(config, page) + page) if page < stage.frames or setup.teacher else 0
+    cached = _cached_values(config, cache_slots(config, page) + page) if page < stage.frames or setup.teacher else 0
     if setup.teacher:
-        cached += (1 + setup.is_guided) * _cached_values(setup.teacher, ring_slots(setup.teacher, page))
+        cached += (1 + setup.is_guided) * _cached_values(setup.teacher, cache_slots(setup.teacher, page))
     return setup.players * config.grid[0] * config.grid[1] * (passed * per_token + cached)
 
 

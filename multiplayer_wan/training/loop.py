@@ -18,21 +18,21 @@ from tqdm import tqdm
 from multiplayer_wan.checkpoint.folder import Scores
 from multiplayer_wan.errors import InputError, MpwanError
 from multiplayer_wan.training import run_folder
-from multiplayer_wan.training.clips import Batch
-from multiplayer_wan.training.distillation import Distillation
-from multiplayer_wan.training.dropped import dropped_parts
-from multiplayer_wan.training.encoding import encode
-from multiplayer_wan.training.keeping import Keeper, kept_scores
-from multiplayer_wan.training.learner import Learner
-from multiplayer_wan.training.loading import step_batches
+from multiplayer_wan.training.data.clips import Batch
+from multiplayer_wan.training.objectives.distillation import Distillation
+from multiplayer_wan.training.results.dropped import dropped_parts
+from multiplayer_wan.training.data.encoding import encode
+from multiplayer_wan.training.results.keeping import Keeper, kept_scores
+from multiplayer_wan.training.optimizers import Optimizers
+from multiplayer_wan.training.data.loading import step_batches
 from multiplayer_wan.training.network import Network, choose_trained, starting_transformer
-from multiplayer_wan.training.objective import FlowMatching, Objective
-from multiplayer_wan.training.own_simulator import add_simulator
-from multiplayer_wan.training.processes import meet, start_processes, stop_requests
+from multiplayer_wan.training.objectives.flow_matching import FlowMatching, Objective
+from multiplayer_wan.training.results.own_simulator import add_simulator
+from multiplayer_wan.training.processes import barrier, start_processes, stop_requests
 from multiplayer_wan.training.recipe import Recipe
-from multiplayer_wan.training.saving import Saver
+from multiplayer_wan.training.results.saving import Saver
 from multiplayer_wan.training.setup import Setup
-from multiplayer_wan.training.teacher import frozen_teacher, teacher_weights
+from multiplayer_wan.training.objectives.teacher import frozen_teacher, teacher_weights
 
 logger = logging.getLogger(__name__)
 
@@ -58,14 +58,14 @@ def train(recipe: Recipe) -> Outcome:
         )
     if recipe.stepwise and (clips := recipe.batch // accelerator.num_processes) > recipe.micro_batch:
         raise InputError(f"stepwise: a process must hold all of its clips at once; set micro_batch={clips}")
-    meet(accelerator)
+    barrier(accelerator)
     with run_folder.claimed(recipe) if accelerator.is_main_process else nullcontext():
         if accelerator.is_main_process:
             _announce(setup)
         encode(setup, accelerator)
         try:
             outcome = Trainer(setup, accelerator, step).run()
-            meet(accelerator)
+            barrier(accelerator)
         finally:
             for tracker in accelerator.trackers:
                 tracker.finish()
@@ -112,7 +112,7 @@ class Trainer:
             self.objective = Distillation(self.network, network, teacher, recipe)
         else:
             self.objective = FlowMatching(self.network, recipe, setup.config.shift, device, network.dtype)
-        self.learner = Learner(self.transformer, recipe)
+        self.learner = Optimizers(self.transformer, recipe)
         if step:
             self.learner.restore(run_folder.read_state(recipe))
         self._saver = Saver(setup, network, self.learner, start, lora_settings, accelerator.is_main_process)

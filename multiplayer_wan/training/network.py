@@ -16,14 +16,14 @@ from multiplayer_wan.checkpoint.folder import Start, fingerprint
 from multiplayer_wan.checkpoint.hub import lasting_name
 from multiplayer_wan.checkpoint.reading import read_model
 from multiplayer_wan.errors import InputError
-from multiplayer_wan.model.attention import GatheredAttention
+from multiplayer_wan.model.backends.gathered import GatheredAttention
 from multiplayer_wan.model.block import Block, History
-from multiplayer_wan.model.compiling import compiled
+from multiplayer_wan.model.backends.compile import compiled
 from multiplayer_wan.model.controls import Controls
 from multiplayer_wan.model.device import can_compile, fastest_dtype, keep_freed_memory
-from multiplayer_wan.model.flex import FlexAttention
-from multiplayer_wan.model.ring import Ring
-from multiplayer_wan.model.state_field import StateField
+from multiplayer_wan.model.backends.flex import FlexAttention
+from multiplayer_wan.model.kv_cache import Ring
+from multiplayer_wan.model.adapters.state_field import StateField
 from multiplayer_wan.model.transformer import Transformer
 from multiplayer_wan.training.recipe import Recipe
 from multiplayer_wan.training.setup import Setup

@@ -22,7 +22,7 @@ def start_processes(recipe: Recipe) -> Accelerator:
     return Accelerator(cpu=on_cpu, mixed_precision="no", log_with=tracker, project_dir=str(recipe.out))
 
 
-def meet(accelerator: Accelerator) -> None:
+def barrier(accelerator: Accelerator) -> None:
     """Waits for every process. Accelerate's own barrier fails for CPU processes on a machine that has a GPU."""
     accelerator.reduce(torch.zeros(1, device=accelerator.device)).item()
 

@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from multiplayer_wan.atomic import staged
+from multiplayer_wan.atomic import atomically
 from multiplayer_wan.checkpoint.weights import Weights
 from multiplayer_wan.checkpoint.writing import write_tensors
 from multiplayer_wan.errors import InputError
@@ -72,14 +72,14 @@ def claimed(recipe: "Run") -> Iterator[None]:
     except Timeout:
         raise InputError(f"{recipe.out}: another run is training in this folder now") from None
     with lock:
-        with staged(recipe.out / RECIPE) as path:
+        with atomically(recipe.out / RECIPE) as path:
             path.write_text(yaml.safe_dump(recipe.model_dump(mode="json"), sort_keys=False), "utf-8")
         yield
 
 
 def write_state(recipe: "Run", step: int, tensors: Mapping[str, Tensor]) -> None:
     """One file, renamed into place, so a save either happened or did not."""
-    with staged(recipe.out / STATE) as path:
+    with atomically(recipe.out / STATE) as path:
         write_tensors(
             path, tensors, {"format_version": "1", "step": str(step), "recipe": json.dumps(recipe.identity())}
         )

@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 from multiplayer_wan.errors import MpwanError
 from multiplayer_wan.training import run_folder
-from multiplayer_wan.training.learner import Learner
+from multiplayer_wan.training.optimizers import Optimizers
 from multiplayer_wan.training.processes import stop_requests
 from multiplayer_wan.training.recipe import Run
 
@@ -28,7 +28,7 @@ def run_small(
     export: Callable[[dict[str, Tensor]], dict[str, float]],
 ) -> Outcome:
     """Start the run in `recipe.out`, or continue it. `export` writes the weights and returns their held-out scores."""
-    outcome, learner = Outcome(run_folder.saved_step(recipe)), Learner(network, recipe)
+    outcome, learner = Outcome(run_folder.saved_step(recipe)), Optimizers(network, recipe)
     if outcome.step:
         learner.restore(run_folder.read_state(recipe))
     last = min(recipe.steps, recipe.stop_after or recipe.steps)

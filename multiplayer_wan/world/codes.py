@@ -1,4 +1,4 @@
-"""Shares a fixed pool of player codes among more players than it holds. P is players and n is frames."""
+"""ViewSplit a fixed pool of player codes among more players than it holds. P is players and n is frames."""
 
 import numpy as np
 

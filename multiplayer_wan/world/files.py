@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
-from multiplayer_wan.atomic import staged
+from multiplayer_wan.atomic import atomically
 from multiplayer_wan.errors import InputError
 
 
 def write_whole(path: Path, contents: bytes) -> None:
     """What was at `path` stays until the new file is complete."""
-    with staged(path) as partial:
+    with atomically(path) as partial:
         partial.write_bytes(contents)
 
 

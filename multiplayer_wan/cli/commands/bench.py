@@ -31,7 +31,7 @@ def pass_(
 
     Example: mpwan bench pass --players 10 --layers 1 --json pass.json
     """
-    from multiplayer_wan.evaluation.bench_pass import bench_pass
+    from multiplayer_wan.benchmarks.cached_pass import bench_pass
     from multiplayer_wan.model.device import choose_device
 
     report(bench_pass(players, layers, choose_device(device), memory=memory, dense=dense, seed=seed), json_file)
@@ -51,7 +51,7 @@ def generate(
 
     Example: mpwan bench generate --players 4
     """
-    from multiplayer_wan.evaluation.bench_generate import bench_generate
+    from multiplayer_wan.benchmarks.generate import bench_generate
     from multiplayer_wan.model.device import choose_device
 
     report(bench_generate(players, frames, steps, choose_device(device), memory, seed), json_file)
@@ -80,8 +80,8 @@ def play(
     Example: mpwan bench play arena-small --players 4 --json play.json
     """
     from multiplayer_wan import WorldModel
-    from multiplayer_wan.evaluation.bench_play import bench_play
-    from multiplayer_wan.evaluation.random_model import random_model
+    from multiplayer_wan.benchmarks.play import bench_play
+    from multiplayer_wan.benchmarks.random_model import random_model
     from multiplayer_wan.model.config import PUBLISHED
     from multiplayer_wan.model.device import choose_device
 
@@ -110,7 +110,7 @@ def train(
 
     Example: mpwan bench train --players 10 --frames 12
     """
-    from multiplayer_wan.evaluation.bench_train import bench_train
+    from multiplayer_wan.benchmarks.train import bench_train
     from multiplayer_wan.model.device import choose_device
 
     if frames and frames % 3:
@@ -125,7 +125,7 @@ def groups(players: Players = 20, seed: Seed = 0, json_file: Json = None) -> Non
 
     Example: mpwan bench groups --players 20
     """
-    from multiplayer_wan.evaluation.bench_groups import bench_groups
+    from multiplayer_wan.benchmarks.groups import bench_groups
 
     report(bench_groups(players, seed=seed), json_file)
 
@@ -136,7 +136,7 @@ def record(players: Players = 4, seed: Seed = 0, json_file: Json = None) -> None
 
     Example: mpwan bench record --players 4
     """
-    from multiplayer_wan.evaluation.bench_record import bench_record
+    from multiplayer_wan.benchmarks.record import bench_record
 
     report(bench_record(players, seed=seed), json_file)
 
@@ -154,7 +154,7 @@ def simulator(
     """
     from multiplayer_wan.checkpoint.folder import read_level
     from multiplayer_wan.checkpoint.hub import SMALL_MODEL, locate
-    from multiplayer_wan.evaluation.bench_simulator import bench_simulator
+    from multiplayer_wan.benchmarks.simulator import bench_simulator
     from multiplayer_wan.world.simulator import Simulator
 
     folder = locate(SMALL_MODEL, [])
@@ -167,6 +167,6 @@ def import_(json_file: Json = None) -> None:
 
     Example: mpwan bench import
     """
-    from multiplayer_wan.evaluation.bench_import import bench_import
+    from multiplayer_wan.benchmarks.importing import bench_import
 
     report(bench_import(), json_file)

@@ -22,7 +22,7 @@ def commands(
     """
     from tqdm import tqdm
 
-    from multiplayer_wan.evaluation.bench_commands import SIZES, bench_commands
+    from multiplayer_wan.benchmarks.commands import SIZES, bench_commands
 
     runs = tqdm(bench_commands(only or (), [size] if size else SIZES), unit="run", leave=False, disable=None)
     figures = {f"{name}_{size}_{key}": value for name, size, run in runs for key, value in run.items()}

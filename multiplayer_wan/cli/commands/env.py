@@ -52,6 +52,6 @@ def env(
 
     Example: mpwan bench env --json env.json
     """
-    from multiplayer_wan.play.bench_env import bench_env
+    from multiplayer_wan.benchmarks.env import bench_env
 
     report(bench_env(players, worlds, rounds, seed, allow_open_port), json_file)

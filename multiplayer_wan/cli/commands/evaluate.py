@@ -50,7 +50,7 @@ def evaluate(
     files = [file for file in (json_file, html_file) if file]
     _refuse_unwritable(files)
 
-    from multiplayer_wan.atomic import staged
+    from multiplayer_wan.atomic import atomically
     from multiplayer_wan.evaluation import evaluate as evaluation
     from multiplayer_wan.evaluation.report import report
     from multiplayer_wan.evaluation.summary import summary
@@ -64,10 +64,10 @@ def evaluate(
     typer.echo("\n\n".join(map(summary, results)))
     if json_file:
         figures = results[0] if len(results) == 1 else {"format_version": 1, "checkpoints": results}
-        with staged(json_file.resolve()) as path:
+        with atomically(json_file.resolve()) as path:
             path.write_text(json.dumps(figures, indent=2, allow_nan=False) + "\n", "utf-8")
     if html_file:
-        with staged(html_file.resolve()) as path:
+        with atomically(html_file.resolve()) as path:
             path.write_text(report(*outcomes), "utf-8")
 
 
@@ -82,9 +82,9 @@ def label(
 
     Example: mpwan label recordings --out data/labelled --judges arena-small
     """
-    from multiplayer_wan.checkpoint.judges import read_judges
+    from multiplayer_wan.measures.judges.files import read_judges
     from multiplayer_wan.evaluation.label import label
-    from multiplayer_wan.footage.import_job import ImportJob
+    from multiplayer_wan.footage.importers.job import ImportJob
     from multiplayer_wan.model.device import choose_device
 
     job = ImportJob(str(source), out, report=typer.echo)

@@ -101,7 +101,7 @@ def view(
     Example: mpwan view data/arena/match-0 --out match-0.mp4 --seconds 20
     """
     from multiplayer_wan.footage.episode import Episode
-    from multiplayer_wan.footage.view import write_view
+    from multiplayer_wan.footage.preview.view import write_view
 
     typer.echo(f"{out}: {write_view(Episode.open(episode), out, start, seconds)} frames")
 

@@ -69,7 +69,7 @@ def generate(
     from multiplayer_wan import WorldModel, read_scenes
     from multiplayer_wan.checkpoint.reading import read_description
     from multiplayer_wan.checkpoint.scene import starting_scene
-    from multiplayer_wan.model.sharing import joined_processes
+    from multiplayer_wan.model.backends.view_parallel import joined_processes
 
     # The scene is read first, so that a fault in it does not wait for a download.
     size = read_description(checkpoint).model.size

@@ -49,13 +49,13 @@ def serve(
     Example: mpwan serve arena-small --seats 8 --record matches
     """
     _require_extra()
-    from multiplayer_wan.play.gate import Gate
+    from multiplayer_wan.play.server.gate import Gate
 
     gate = Gate(host, port, allow_host or ())  # first, so that a port in use does not wait for the model
     with gate.socket:
         from multiplayer_wan import WorldModel
         from multiplayer_wan.play import server
-        from multiplayer_wan.play.director import Rules
+        from multiplayer_wan.play.server.match_loop import Rules
 
         server.tune_process(threads)
         options = {"seats": seats, "people": people, "minutes": minutes, "bots": bots, "policy": policy}
@@ -85,9 +85,9 @@ def replay(
     """
     from multiplayer_wan import WorldModel
     from multiplayer_wan.footage.episode import Episode, find_episodes
-    from multiplayer_wan.footage.view import write_view
+    from multiplayer_wan.footage.preview.view import write_view
     from multiplayer_wan.generation.renderer import Sampling
-    from multiplayer_wan.play.recording import NOTES, finish
+    from multiplayer_wan.play.server.recording import NOTES, finish
 
     episodes = [episode for episode in find_episodes(matches) if (episode / NOTES).exists()]
     if not episodes:
@@ -118,7 +118,7 @@ def bench_serve(
     Example: mpwan bench serve --minutes 30 --json serve.json
     """
     _require_extra()
-    from multiplayer_wan.play.bench_serve import bench_serve
+    from multiplayer_wan.benchmarks.serve import bench_serve
 
     if people > seats:
         raise typer.BadParameter(f"there are only {seats} seats", param_hint="--people")

@@ -40,7 +40,7 @@ def train(
     from accelerate import PartialState
 
     from multiplayer_wan.training import loop
-    from multiplayer_wan.training.keeping import kept_scores
+    from multiplayer_wan.training.results.keeping import kept_scores
 
     outcome, processes = loop.train(settings), PartialState()
     if outcome.losses:
@@ -57,7 +57,8 @@ def train(
 
 
 def _train_small(values: dict, path: Path, dry_run: bool) -> None:
-    from multiplayer_wan.training import judges, simulator
+    from multiplayer_wan.training.objectives import judges
+    from multiplayer_wan.training.objectives import simulator
 
     kinds: dict[str, Any] = {
         "simulator": (simulator.SimulatorRecipe, simulator.describe, simulator.train_simulator),
@@ -81,7 +82,7 @@ def encode(recipe: RecipeName, changes: Changes = None) -> None:
 
     Example: mpwan encode multics-lora data=data/mine out=runs/mine
     """
-    from multiplayer_wan.training import encoding
+    from multiplayer_wan.training.data import encoding
     from multiplayer_wan.training.processes import start_processes
     from multiplayer_wan.training.recipe import Recipe
     from multiplayer_wan.training.setup import Setup

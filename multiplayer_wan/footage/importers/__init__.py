@@ -12,7 +12,7 @@ from importlib.metadata import entry_points
 from pathlib import Path
 
 from multiplayer_wan.errors import InputError
-from multiplayer_wan.footage.import_job import ImportJob, Pictures, SourcePlayer
+from multiplayer_wan.footage.importers.job import ImportJob, Pictures, SourcePlayer
 
 __all__ = ["ImportJob", "Pictures", "SourcePlayer", "importer", "run_importer"]
 

@@ -11,7 +11,7 @@ from pydantic import Field
 from tqdm import tqdm
 
 from multiplayer_wan.errors import InputError
-from multiplayer_wan.footage import ffmpeg
+from multiplayer_wan.footage.video import ffmpeg
 from multiplayer_wan.footage.episode_writer import EpisodeWriter, refuse_other_game, write_episode
 from multiplayer_wan.footage.record.recordable import ByAgent, Recordable, load_maker
 from multiplayer_wan.footage.record.spaces import name_inputs, split_action

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from multiplayer_wan.atomic import staged
+from multiplayer_wan.atomic import atomically
 from multiplayer_wan.errors import InputError, MpwanError
 from multiplayer_wan.footage.episode_writer import EpisodeWriter, refuse_other_game, write_episode
 from multiplayer_wan.footage.record.match import BUTTONS, FPS, Control, Frame, Match, Status
@@ -88,5 +88,5 @@ def _write_level(path: Path, triangles: np.ndarray) -> None:
     import trimesh
 
     if not path.exists():
-        with staged(path) as partial:
+        with atomically(path) as partial:
             trimesh.Trimesh(**trimesh.triangles.to_kwargs(triangles)).export(partial)

@@ -1,0 +1,93 @@
+"""Training steps of the published architecture at full width, with random weights and clips."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from multiplayer_wan.benchmarks.cached_pass import needed_flops, random_controls, random_text, stock_block
+from multiplayer_wan.benchmarks.timing import beside_matmul, device_name, peak_gib, random_transformer, seconds
+from multiplayer_wan.model.config import PUBLISHED
+from multiplayer_wan.training.data.clips import Batch
+from multiplayer_wan.training.objectives.distillation import Distillation
+from multiplayer_wan.training.optimizers import Optimizers
+from multiplayer_wan.training.network import Network, choose_trained
+from multiplayer_wan.training.objectives.flow_matching import FlowMatching, Objective
+from multiplayer_wan.training.recipe import Recipe, Stage
+from multiplayer_wan.training.objectives.student import student_config, teacher_config
+from multiplayer_wan.training.objectives.teacher import frozen_teacher
+
+H100_PEAK = 989.4e12  # dense bfloat16 FLOP/s, from NVIDIA's data sheet
+
+
+def bench_train(
+    players: int,
+    layers: int,
+    frames: int | None,
+    device: torch.device,
+    *,
+    recipe_name: str | None = None,
+    dense: bool = True,
+    seed: int = 0,
+) -> dict[str, Any]:
+    """Every weight learns, unless a recipe is named: then that says what learns and how memory is saved."""
+    torch.manual_seed(seed)
+    if recipe_name:
+        recipe = Recipe.load(recipe_name, ["data=.", "out=."])
+    else:
+        recipe = Recipe(data=Path(), out=Path(), steps=1, curriculum=(Stage(frames=12),), compile=True)
+        # One pass, as in the stock block that it is compared with.
+        recipe = recipe.replace(checkpointing=device.type == "cuda", history="footage", clean_chunks=0, given_first=1)
+    stage = recipe.curriculum[-1]
+    frames = frames or stage.frames
+    published = PUBLISHED.replace(layers=layers)
+    config = published.replace(**{"window": stage.window or PUBLISHED.window} | recipe.model)
+    config = student_config(config) if recipe.distill else config
+    controls = random_controls(config, players, frames, seed)
+    transformer = random_transformer(config, device)
+    forward_flops = needed_flops(transformer, controls, controls.unseen(0))
+    choose_trained(transformer, recipe, fresh=())
+    network = Network(transformer, recipe.replace(precision="bf16"), device).train()
+    objective: Objective = FlowMatching(network, recipe, config.shift, device, network.dtype)
+    text, negative = random_text(config, players).bfloat16(), None
+    if recipe.distill:
+        taught_by = teacher_config(recipe, published, config)
+        teacher = frozen_teacher(taught_by, random_transformer(taught_by, device).state_dict(), network)
+        objective = Distillation(network, network, teacher, recipe)
+        negative = None if taught_by.guidance == 1 else random_text(config, players).bfloat16()
+    learner = Optimizers(transformer, recipe)
+    latents = torch.randn(1, players, config.channels, frames, *config.latent_size).bfloat16()
+    scored = torch.ones(1, players, frames, dtype=torch.bool)
+    batch = Batch(latents, controls, text, scored, (seed,), ("random",), negative)
+
+    def step() -> None:
+        for loss in objective.losses(batch, config, stage.page):
+            loss.sum().backward()
+        if not learner.clip_gradients().isfinite():
+            raise ArithmeticError("the gradient is not finite")
+        learner.update(0)
+
+    repeats = 3 if device.type == "cuda" and not recipe.distill else 1
+    first_step = seconds(step, device)
+    elapsed, matmul_rate = beside_matmul(step, config, device, repeats)
+    result = {
+        "device": device_name(device),
+        "players": players,
+        "layers": layers,
+        "latent_frames": frames,
+        "ms": 1000 * elapsed,
+        "first_step_seconds": first_step,
+        "matmul_gflops": matmul_rate / 1e9,
+        "peak_gib": peak_gib(device),
+    }
+    if not recipe_name:  # the backward pass costs two forwards, and recomputation one more
+        rate = forward_flops * (3 + recipe.checkpointing) / elapsed
+        result |= {"gflops": rate / 1e9, "share_of_matmul": rate / matmul_rate}
+        if "H100" in device_name(device):
+            result["share_of_peak"] = rate / H100_PEAK
+    if dense and not recipe_name:
+        block = stock_block(config, players * frames, 0, device, trained=True)
+        timings = (seconds(lambda: block().sum().backward(), device) for _ in range(repeats))
+        dense_ms = 1000 * layers * min(timings)
+        result |= {"dense_stock_ms": dense_ms, "speedup_over_dense_stock": dense_ms / (1000 * elapsed)}
+    return result

@@ -1,0 +1,134 @@
+"""Frames in and out of video files. The video libraries are imported only when a file is opened."""
+
+import subprocess
+import tempfile
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from types import TracebackType
+from typing import Self
+
+import numpy as np
+
+from multiplayer_wan.atomic import atomically
+from multiplayer_wan.errors import InputError, MpwanError
+from multiplayer_wan.footage.video import ffmpeg
+from multiplayer_wan.footage.video.fit import Size
+
+
+class VideoReader:
+    """A video's frames at a game's rate, whatever its own. It holds threads: never keep one across a fork.
+
+    Frame k is the picture on screen just before `start + (k + 0.5) / fps` seconds, as in `ffmpeg.convert`.
+    `stretch_to` scales while decoding, without regard to shape.
+    """
+
+    def __init__(self, path: Path, fps: float, start: float = 0.0, stretch_to: Size = (-1, -1)) -> None:
+        import torch  # noqa: F401, I001  (loading torch after decord can crash)
+        import decord
+
+        self.path, self.fps, self.start = Path(path), fps, start
+        try:
+            self._reader = decord.VideoReader(
+                str(self.path.absolute()), height=stretch_to[0], width=stretch_to[1], num_threads=1
+            )
+            self._times = self._reader.get_frame_timestamp(np.arange(len(self._reader)))[:, 0].astype(np.float64)
+        except (RuntimeError, AssertionError, decord.DECORDError):
+            raise InputError(f"{path}: the video is missing, truncated, damaged or not a video") from None
+        if self._times[0] < -ffmpeg.TIE_SECONDS:
+            raise InputError(f"{path}: the video was trimmed in a way that hides frames; run `mpwan import` on it")
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        """uint8 RGB [stop - start, H, W, 3]. Past its end a video repeats its last frame."""
+        moments = self.start + (np.arange(start, stop) + 0.5) / self.fps - ffmpeg.TIE_SECONDS
+        return self.take(np.maximum(np.searchsorted(self._times, moments) - 1, 0))
+
+    def take(self, indices: np.ndarray) -> np.ndarray:
+        """The frames at these places in the file, which must not go backwards."""
+        import decord
+
+        stored, order = np.unique(indices, return_inverse=True)
+        try:
+            frames = np.stack([_without_padding(self._reader[int(index)].asnumpy()) for index in stored])
+        except (RuntimeError, StopIteration, decord.DECORDError):
+            raise InputError(f"{self.path}: the video is truncated or damaged near frame {indices[0]}") from None
+        return frames if len(stored) == len(order) else frames[order]
+
+
+def _without_padding(frame: np.ndarray) -> np.ndarray:
+    """At some widths, such as 96, decord takes each row's padding for more channels, and its `get_batch` fails."""
+    height, width, _ = frame.shape
+    return frame.reshape(height, -1)[:, : 3 * width].reshape(height, width, 3)
+
+
+class VideoWriter:
+    """Streams frames into an H.264 file that plays in a browser. The file appears only if the block succeeds.
+
+    Browsers need even sides, so an odd picture gains a copy of its last row or column.
+    Small footage is for models, not browsers: it keeps its size and is 4:4:4.
+    """
+
+    def __init__(self, path: Path | str, fps: float, crf: int = ffmpeg.DEFAULT_CRF, is_footage: bool = False) -> None:
+        self.path, self.fps, self.crf, self.is_footage = Path(path), fps, crf, is_footage
+        self.frames_written = 0
+        self._encoder: subprocess.Popen[bytes] | None = None
+
+    def __enter__(self) -> Self:
+        if self.path.is_dir():
+            raise InputError(f"{self.path}: is a folder; name a file such as {self.path / 'video.mp4'}")
+        self._cleanup = ExitStack()
+        self._partial = self._cleanup.enter_context(atomically(self.path))
+        self._log = self._cleanup.enter_context(tempfile.TemporaryFile())
+        self._cleanup.push(self._finish)
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self._cleanup.__exit__(kind, error, trace)
+
+    def write(self, frames: np.ndarray) -> None:
+        """Append uint8 RGB [n, H, W, 3]."""
+        if frames.dtype != np.uint8 or frames.ndim != 4 or frames.shape[3] != 3:
+            raise InputError(f"{self.path}: expected uint8 frames [n, H, W, 3], got {frames.dtype} {frames.shape}")
+        height, width = frames.shape[1:3]
+        full_colour = self.is_footage and ffmpeg.is_small((height, width))
+        rows, columns = (0, 0) if full_colour else (height % 2, width % 2)
+        if self._encoder is None:
+            self._size = (height, width)
+            self._encoder = self._start((height + rows, width + columns), full_colour)
+        if (height, width) != self._size:
+            raise InputError(f"{self.path}: the picture's size changed from {self._size} to {(height, width)}")
+        if rows or columns:
+            frames = np.pad(frames, ((0, 0), (0, rows), (0, columns), (0, 0)), "edge")
+        assert self._encoder.stdin
+        try:
+            self._encoder.stdin.write(np.ascontiguousarray(frames).reshape(-1).data)
+        except BrokenPipeError:
+            raise self._failure(self._encoder) from None
+        self.frames_written += len(frames)
+
+    def _start(self, size: Size, full_colour: bool) -> subprocess.Popen[bytes]:
+        arguments = [
+            *("-f", "rawvideo", "-pix_fmt", "rgb24", "-s", f"{size[1]}x{size[0]}", "-r", str(ffmpeg.rate(self.fps))),
+            *("-i", "-"),
+            *ffmpeg.encoding_arguments(self._partial, self.fps, size, size, self.crf, full_colour, compact=full_colour),
+        ]
+        return subprocess.Popen(ffmpeg.command(arguments), stdin=subprocess.PIPE, stdout=self._log, stderr=self._log)
+
+    def _finish(self, kind: type[BaseException] | None, *_: object) -> None:
+        if self._encoder is not None:
+            if kind is not None:
+                self._encoder.kill()
+            assert self._encoder.stdin
+            with suppress(BrokenPipeError):
+                self._encoder.stdin.close()
+            if self._encoder.wait() and kind is None:
+                raise self._failure(self._encoder)
+        if kind is None and not self.frames_written:
+            raise InputError(f"{self.path}: there are no frames to write")
+
+    def _failure(self, encoder: subprocess.Popen[bytes]) -> MpwanError:
+        status = encoder.wait()
+        self._log.seek(0)
+        cause = ffmpeg.first_error(self._log.read().decode(errors="replace")) or f"exit status {status}"
+        return MpwanError(f"{self.path}: ffmpeg could not write the video ({cause})")

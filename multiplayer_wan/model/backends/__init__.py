@@ -1,0 +1,1 @@
+"""Ways to run the one model faster or in less memory. None changes what it computes, beyond rounding."""

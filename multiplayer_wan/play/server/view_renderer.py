@@ -1,0 +1,49 @@
+"""Draws some views of a match, and encodes them for the page."""
+
+import io
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image
+
+from multiplayer_wan.footage.scene import Scene
+from multiplayer_wan.generation.renderer import Sampling
+from multiplayer_wan.generation.session import Session, Views
+from multiplayer_wan.generation.world_model import WorldModel
+from multiplayer_wan.play.server.match import SUITS, Moment, as_actions
+from multiplayer_wan.world.state import States
+from multiplayer_wan.world.world_state import WorldState
+
+
+def jpeg(frame: np.ndarray) -> bytes:
+    """A small picture is shown much enlarged, so it gets the finer setting."""
+    quality = 95 if frame.shape[1] < 320 else 85
+    Image.fromarray(frame).save(contents := io.BytesIO(), "JPEG", quality=quality, subsampling=0)
+    return contents.getvalue()
+
+
+def blank_session(
+    model: WorldModel, start: States, colours: Sequence[str], prompt: str, watched: Sequence[int], sampling: Sampling
+) -> Session:
+    """A session that is given no pictures to start from."""
+    return model.session(Scene.blank(model.game, start, prompt, tuple(colours)), watched=watched, **dict(sampling))
+
+
+def length(span: slice) -> int:
+    return span.stop - span.start
+
+
+class ViewRenderer:
+    def __init__(
+        self, model: WorldModel, start: Moment, prompt: str, watched: Sequence[int], sampling: Sampling
+    ) -> None:
+        self._game = model.game
+        colours = SUITS[: len(start.lineup)]
+        self.session = blank_session(model, start.state.as_states(), colours, prompt, watched, sampling)
+
+    def draw(self, watched: Sequence[int], acted: Sequence[Moment], shown: Sequence[Moment]) -> Views:
+        """`acted` brings the inputs, which for some models run ahead of the frames `shown`."""
+        inputs = np.stack([moment.inputs for moment in (shown[0], *acted)], 1)[:, 1:]
+        actions = as_actions(inputs, self._game)
+        self.session.watch(watched)
+        return self.session.step(actions, WorldState.stack([moment.state for moment in shown]).as_states())

@@ -1,0 +1,1 @@
+"""From footage to the batches that objectives take."""

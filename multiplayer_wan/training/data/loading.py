@@ -1,0 +1,42 @@
+"""Which clips each process takes, and the workers that read them."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from accelerate import Accelerator
+from torch.utils.data import DataLoader
+
+from multiplayer_wan.training.data.clips import Batch, Clips
+from multiplayer_wan.training.setup import Setup
+
+LOADER_TIMEOUT = 600  # seconds; a worker that takes longer has hung
+
+
+def shares(first: int, count: int, micro_batch: int, processes: Accelerator) -> list[list[int]]:
+    """This process's micro-batches of the clips numbered from `first`."""
+    mine = np.arange(first, first + count).reshape(processes.num_processes, -1)[processes.process_index]
+    return [part.tolist() for part in np.array_split(mine, -(-len(mine) // micro_batch))]
+
+
+def step_batches(setup: Setup, steps: range, processes: Accelerator) -> Iterator[list[Batch]]:
+    """This process's micro-batches for each of the steps."""
+    recipe = setup.recipe
+    workers = 4 * (processes.device.type == "cuda") if recipe.workers is None else recipe.workers
+    keys = (
+        (numbers, recipe.stage_at(step).frames)
+        for step in steps
+        for numbers in shares(step * recipe.batch, recipe.batch, recipe.micro_batch, processes)
+    )
+    # Workers leave the process group, so that Ctrl-C reaches only the loop, which saves before it stops them.
+    options: dict[str, Any] = {
+        "timeout": LOADER_TIMEOUT,
+        "worker_init_fn": lambda _: os.setpgrp(),
+        "multiprocessing_context": "fork",
+    }
+    clips: Any = Clips(setup, held_out=False)
+    loader = iter(DataLoader(clips, None, sampler=keys, num_workers=workers, **(options if workers else {})))
+    parts = len(shares(0, recipe.batch, recipe.micro_batch, processes))
+    for _ in steps:
+        yield [next(loader) for _ in range(parts)]

@@ -1,0 +1,121 @@
+"""Trains a simulator on a dataset's logs. It is small, so it runs in one process on the CPU."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, Self
+
+import numpy as np
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveInt
+from torch import Tensor
+
+from multiplayer_wan.errors import InputError
+from multiplayer_wan.footage.episode import Episode, find_episodes
+from multiplayer_wan.footage.layout import episode_name
+from multiplayer_wan.training.data.match_log import MatchLog
+from multiplayer_wan.training.recipe import Run
+from multiplayer_wan.training.run_folder import MODEL, saved_step
+from multiplayer_wan.training.setup import held_out_episodes
+from multiplayer_wan.training.objectives.simulator_counts import count
+from multiplayer_wan.training.objectives.simulator_losses import combat_loss, combat_prior, movement_loss
+from multiplayer_wan.training.small_run import Outcome, run_small
+from multiplayer_wan.world.game import Game
+from multiplayer_wan.world.level import Level
+from multiplayer_wan.world.simulator import CONFIG, Simulator
+from multiplayer_wan.world.simulator.config import SimulatorConfig, Sizes
+
+VALIDATION_BATCHES = 48
+
+
+class SimulatorRecipe(Run):
+    kind: Literal["simulator"] = "simulator"
+    model: Sizes = Sizes()
+    batch: PositiveInt = 256  # players in a step
+    unroll: PositiveInt = 4  # frames that movement is followed for
+    level_dropout: float = Field(default=0.15, ge=0, le=1)  # the share of steps without the mesh; 1: never use it
+    combat_prior: NonNegativeFloat = 2.0  # nats for each squared weight, set against all of the logs together
+
+
+@dataclass(frozen=True)
+class Logs:
+    game: Game
+    level: Level | None
+    training: Sequence[MatchLog]
+    held_out: Sequence[MatchLog] = ()
+
+    @cached_property
+    def seconds(self) -> float:
+        """Of life in the training logs, summed over players."""
+        return sum(log.survives.sum() for log in self.training) / self.game.fps
+
+    @classmethod
+    def read(cls, recipe: SimulatorRecipe) -> Self:
+        episodes = {episode_name(folder): Episode.open(folder) for folder in find_episodes(recipe.data)}
+        first = next(iter(episodes.values()))
+        for episode in episodes.values():
+            if episode.game != first.game:
+                raise InputError(f"{episode.folder}: is of another game than {first.folder}")
+        held_out = held_out_episodes(recipe, list(episodes))
+        training = [MatchLog.read(episode) for name, episode in episodes.items() if name not in held_out]
+        if not any(log.survives.any() for log in training):
+            raise InputError(f"{recipe.data}: nobody is alive for two frames in a row, so there is nothing to learn")
+        level = first.level if recipe.level_dropout < 1 else None
+        return cls(first.game, level, training, [MatchLog.read(episodes[name]) for name in held_out])
+
+
+def describe(recipe: SimulatorRecipe) -> str:
+    logs = Logs.read(recipe)
+    return (
+        f"{len(logs.training)} episodes to train on and {len(logs.held_out)} held out: "
+        f"{logs.seconds / 60:.1f} minutes of life, "
+        f"{sum(log.dies.sum() for log in logs.training)} deaths, {'with' if logs.level else 'without'} a level mesh"
+    )
+
+
+def train_simulator(recipe: SimulatorRecipe, logs: Logs | None = None) -> Outcome:
+    """Start the run in `recipe.out`, or continue it. `logs` stands in for `recipe.data`."""
+    logs = logs or Logs.read(recipe)
+    training, held_out = MatchLog.joined(logs.training), MatchLog.joined(logs.held_out)
+    torch.manual_seed(recipe.seed)
+    simulator = Simulator(_config(recipe, logs)).train()
+
+    def loss(random: np.random.Generator) -> Tensor:
+        level = None if random.random() < recipe.level_dropout else logs.level
+        prior = recipe.combat_prior / logs.seconds * combat_prior(simulator)
+        return sum(_losses(simulator, recipe, training, level, random).values(), prior)
+
+    @torch.no_grad()
+    def export(weights: dict[str, Tensor]) -> dict[str, float]:
+        result, random = Simulator(simulator.config).train(), np.random.default_rng(0)
+        result.load_state_dict(weights)
+        result.save(recipe.out / MODEL)
+        if not held_out:
+            return {}
+        batches = [_losses(result, recipe, held_out, logs.level, random) for _ in range(VALIDATION_BATCHES)]
+        return {name: float(np.mean([batch[name] for batch in batches])) for name in batches[0]}
+
+    return run_small(recipe, simulator, loss, export)
+
+
+def _config(recipe: SimulatorRecipe, logs: Logs) -> SimulatorConfig:
+    """A run that continues keeps the counts that its weights were trained with."""
+    if saved_step(recipe) and (recipe.out / MODEL / CONFIG).exists():
+        return SimulatorConfig.load(recipe.out / MODEL / CONFIG)
+    return count(logs.training, logs.game, recipe.model, logs.level is not None)
+
+
+def _losses(
+    simulator: Simulator,
+    recipe: SimulatorRecipe,
+    logs: list[MatchLog],
+    level: Level | None,
+    random: np.random.Generator,
+) -> dict[str, Tensor]:
+    sizes = np.array([log.continues.size for log in logs])
+    log = logs[random.choice(len(logs), p=sizes / sizes.sum())]
+    worlds = max(1, recipe.batch // log.worlds.players)
+    return {
+        "movement": movement_loss(simulator, log, random.integers(len(log), size=worlds), level, recipe.unroll),
+        "combat": combat_loss(simulator, log, random.integers(len(log), size=worlds * recipe.unroll), level),
+    }

@@ -1,0 +1,1 @@
+"""What a video model's run writes, and how it is judged."""
