@@ -9,7 +9,7 @@ from diffsynth.models.wan_video_vae import VideoVAE38_
 from safetensors.torch import load_file, save_file
 from transformers import T5Tokenizer
 
-from multiplayer_wan.model.adapters import is_adapter
+from multiplayer_wan.model.adapters import owner
 
 TESTS = Path(__file__).parent
 FOOTAGE, INPUTS = TESTS / "footage", TESTS / "reference/inputs"
@@ -25,7 +25,7 @@ num_frame_per_block: "3"
 
 def write_wan(folder):
     torch.manual_seed(0)
-    backbone = {key: tensor for key, tensor in load_file(TINY_WEIGHTS).items() if not is_adapter(key)}
+    backbone = {key: tensor for key, tensor in load_file(TINY_WEIGHTS).items() if not owner(key)}
     for shard in (0, 1):
         part = dict(list(backbone.items())[shard::2])
         save_file(part, folder / f"diffusion_pytorch_model-0000{shard + 1}-of-00002.safetensors")

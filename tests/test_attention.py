@@ -11,7 +11,8 @@ from tiny import SOUND, random_clip
 
 from multiplayer_wan.model.backends import gathered as attention
 from multiplayer_wan.model import rope as rotation
-from multiplayer_wan.model.backends.gathered import GatheredAttention, KeysValues
+from multiplayer_wan.model.backends.gathered import GatheredAttention
+from multiplayer_wan.model.attention import KeysValues
 from multiplayer_wan.model.controls import Controls
 from multiplayer_wan.model.backends.flex import BLOCK, FlexAttention
 from multiplayer_wan.model.mask import Layout, attention_mask, run_of_token, visible

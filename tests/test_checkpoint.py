@@ -23,7 +23,7 @@ from multiplayer_wan.checkpoint.adapt import shapes
 from multiplayer_wan.checkpoint.weights import Weights
 from multiplayer_wan.errors import InputError
 from multiplayer_wan.footage.video.ffmpeg import probe
-from multiplayer_wan.model.adapters import is_adapter
+from multiplayer_wan.model.adapters import owner
 from multiplayer_wan.model.config import PUBLISHED
 
 SMALL = {"height": 32, "width": 64, "device": "cpu", "dtype": torch.float32}
@@ -48,7 +48,7 @@ def test_the_full_size_model_has_the_published_keys_and_shapes():
 
 def test_the_full_size_parts_have_diffsynths_fingerprints(monkeypatch, wan):
     """Through the real loaders, which must work the sizes out from full-size tensors."""
-    backbone = {key: tensor for key, tensor in shapes(PUBLISHED).items() if not is_adapter(key)}
+    backbone = {key: tensor for key, tensor in shapes(PUBLISHED).items() if not owner(key)}
     assert hash_state_dict_keys(backbone) == "1f5ab7703c6fc803fdded85ff040c316"
     with torch.device("meta"):
         files = {"Wan2.2_VAE": wan_files.empty_vae().model, "models_t5_umt5-xxl-enc-bf16": WanTextEncoder()}

@@ -7,7 +7,7 @@ from diffsynth.models.wan_video_vae import VideoVAE38_
 from torch._subclasses import FakeTensorMode
 
 from multiplayer_wan.checkpoint.wan import empty_vae
-from multiplayer_wan.codecs import WanCodec
+from multiplayer_wan.codecs.wan_vae import WanCodec
 from multiplayer_wan.codecs.light_decoder import LightDecoder
 from multiplayer_wan.benchmarks.peak import peak_bytes
 

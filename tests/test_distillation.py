@@ -13,12 +13,12 @@ from tiny import PIXELS, SOUND, pixel_model, random_clip, random_inputs, random_
 from multiplayer_wan import WorldModel
 from multiplayer_wan.errors import InputError
 from multiplayer_wan.generation.sampler import Sampler, euler_step, schedule
-from multiplayer_wan.codecs import stored_to_latents
+from multiplayer_wan.codecs.pixels import stored_to_latents
 from multiplayer_wan.codecs.text import NEGATIVE_PROMPT
 from multiplayer_wan.training.data.clips import Batch, Clips
 from multiplayer_wan.training.objectives.distillation import Distillation, prediction_for
 from multiplayer_wan.training.dry_run import GIB, describe, estimate
-from multiplayer_wan.training.loop import train
+from multiplayer_wan.training.video_run import train
 from multiplayer_wan.training.network import Network
 from multiplayer_wan.training.setup import Setup
 

@@ -16,7 +16,7 @@ from multiplayer_wan.checkpoint.writing import push
 from multiplayer_wan.footage.episode import Episode
 from multiplayer_wan.footage.video.ffmpeg import probe
 from multiplayer_wan.training.from_footage import picture_size
-from multiplayer_wan.training.loop import train
+from multiplayer_wan.training.video_run import train
 from multiplayer_wan.training.setup import Setup
 from multiplayer_wan.world.level import Level
 

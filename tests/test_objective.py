@@ -5,7 +5,7 @@ import torch
 from tiny import PIXELS, SOUND, random_clip, random_transformer
 
 from multiplayer_wan.generation.sampler import Sampler, euler_step
-from multiplayer_wan.codecs import stored_to_latents
+from multiplayer_wan.codecs.pixels import stored_to_latents
 from multiplayer_wan.model.controls import Controls
 from multiplayer_wan.training.data.clips import Batch
 from multiplayer_wan.training.network import Network

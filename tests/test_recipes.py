@@ -18,7 +18,7 @@ from multiplayer_wan.footage.segments import SegmentIndex
 from multiplayer_wan.settings import read_yaml
 from multiplayer_wan.training.data.clips import Clips
 from multiplayer_wan.training.dry_run import estimate
-from multiplayer_wan.training.loop import train
+from multiplayer_wan.training.video_run import train
 from multiplayer_wan.training.recipe import Recipe
 from multiplayer_wan.training.setup import Setup
 

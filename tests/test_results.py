@@ -25,7 +25,7 @@ from multiplayer_wan.training.results import validation
 from multiplayer_wan.training.data.clips import Clips
 from multiplayer_wan.training.dry_run import describe
 from multiplayer_wan.training.results.keeping import kept_scores
-from multiplayer_wan.training.loop import train
+from multiplayer_wan.training.video_run import train
 from multiplayer_wan.training.setup import Setup
 
 SCORED = ("validation_clips=1", "validation_frames=4")

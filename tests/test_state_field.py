@@ -15,7 +15,7 @@ from multiplayer_wan.footage.episode import Episode
 from multiplayer_wan.generation.world import with_predicted_poses
 from multiplayer_wan.model.conditioning import Conditioner
 from multiplayer_wan.model.plan import plan_sight
-from multiplayer_wan.training.loop import train
+from multiplayer_wan.training.video_run import train
 from multiplayer_wan.training.network import starting_transformer
 from multiplayer_wan.training.setup import Setup
 

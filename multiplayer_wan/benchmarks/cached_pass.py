@@ -10,15 +10,16 @@ from diffsynth.models.wan_video_dit import DiTBlock, flash_attention
 from torch import Tensor, nn
 
 from multiplayer_wan.benchmarks.timing import beside_matmul, device_name, random_transformer, randomized, seconds
+from multiplayer_wan.codecs.text import TEXT_LENGTH
 from multiplayer_wan.generation.passes import CachedPasses
-from multiplayer_wan.model.backends.gathered import GatheredAttention, KeysValues
-from multiplayer_wan.model.block import History
+from multiplayer_wan.model.attention import KeysValues
+from multiplayer_wan.model.backends.gathered import GatheredAttention
+from multiplayer_wan.model.backends.quantize import Quantization
 from multiplayer_wan.model.config import PUBLISHED, ModelConfig
 from multiplayer_wan.model.controls import Controls
 from multiplayer_wan.model.device import can_compile
-from multiplayer_wan.model.backends.quantize import Quantization
+from multiplayer_wan.model.kv_cache import LayerKV
 from multiplayer_wan.model.mask import Layout, attention_mask, visible
-from multiplayer_wan.codecs.text import TEXT_LENGTH
 from multiplayer_wan.model.transformer import Transformer
 from multiplayer_wan.world.groups import slot_count
 
@@ -91,14 +92,14 @@ def full_window_passes(transformer: Transformer, controls: Controls, compile: bo
     def random(*shape: int) -> KeysValues:
         return KeysValues(*torch.randn(2, *shape, config.head_dim, device=transformer.device, dtype=transformer.dtype))
 
+    passes.begin(chunks[0])
     for chunk in chunks[1:]:
         joint, axes = (
             random(1, config.chunk * sum(sizes), config.heads),
             random(players, config.chunk, sizes[0] * config.heads),
         )
         for layer in range(config.layers):
-            passes.cache.ring.keep(layer, History(joint, axes))
-        passes.cache.ring.advance()
+            passes.cache.keep(layer, LayerKV(joint, axes))
         passes.begin(chunk)
     return passes
 
@@ -127,6 +128,7 @@ def bench_pass(
         lambda: [passes.predict(latents, timestep) for _ in range(in_a_row)], config, device, repeats=5
     )
     elapsed /= in_a_row
+    assert passes.plan
     computed_pairs = cast(GatheredAttention, passes.plan.attention).computed_pairs()  # or tiled
     result: dict[str, Any] = {
         "device": device_name(device),

@@ -16,9 +16,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from multiplayer_wan.benchmarks.importing import write_pattern
 from multiplayer_wan.checkpoint.hub import SMALL_MODEL, locate
 from multiplayer_wan.errors import InputError
-from multiplayer_wan.benchmarks.importing import write_pattern
 from multiplayer_wan.footage.episode import Episode
 from multiplayer_wan.footage.episode_writer import write_episode
 from multiplayer_wan.footage.video.ffmpeg import convert, probe

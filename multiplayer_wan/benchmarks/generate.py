@@ -11,8 +11,8 @@ from multiplayer_wan.benchmarks.random_model import random_model
 from multiplayer_wan.benchmarks.timing import device_name, peak_gib, seconds
 from multiplayer_wan.footage.opencs2 import OPENCS2
 from multiplayer_wan.footage.scene import Scene
-from multiplayer_wan.model.config import PUBLISHED
 from multiplayer_wan.model.backends.quantize import Quantization
+from multiplayer_wan.model.config import PUBLISHED
 from multiplayer_wan.world.state import Actions
 
 

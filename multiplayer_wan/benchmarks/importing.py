@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from multiplayer_wan.footage.video import ffmpeg
 from multiplayer_wan.footage.episode import Episode
 from multiplayer_wan.footage.importers import ImportJob, run_importer
+from multiplayer_wan.footage.video import ffmpeg
 
 SIZE, RECORDED_FPS, TICK_RATE, PLAYERS = (360, 640), 60, 64, 2
 GAME = "name: benchmark\nfps: 32\nbuttons: [forward, attack]\naxes: [delta_yaw]\n"

@@ -1,5 +1,6 @@
 """Training steps of the published architecture at full width, with random weights and clips."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +10,12 @@ from multiplayer_wan.benchmarks.cached_pass import needed_flops, random_controls
 from multiplayer_wan.benchmarks.timing import beside_matmul, device_name, peak_gib, random_transformer, seconds
 from multiplayer_wan.model.config import PUBLISHED
 from multiplayer_wan.training.data.clips import Batch
-from multiplayer_wan.training.objectives.distillation import Distillation
-from multiplayer_wan.training.optimizers import Optimizers
 from multiplayer_wan.training.network import Network, choose_trained
-from multiplayer_wan.training.objectives.flow_matching import FlowMatching, Objective
+from multiplayer_wan.training.objectives.distillation import Distillation, frozen_teacher
+from multiplayer_wan.training.objectives.flow_matching import FlowMatching
+from multiplayer_wan.training.objectives.video import VideoObjective
 from multiplayer_wan.training.recipe import Recipe, Stage
-from multiplayer_wan.training.objectives.student import student_config, teacher_config
-from multiplayer_wan.training.objectives.teacher import frozen_teacher
+from multiplayer_wan.training.student import student_config, teacher_config
 
 H100_PEAK = 989.4e12  # dense bfloat16 FLOP/s, from NVIDIA's data sheet
 
@@ -48,25 +48,18 @@ def bench_train(
     forward_flops = needed_flops(transformer, controls, controls.unseen(0))
     choose_trained(transformer, recipe, fresh=())
     network = Network(transformer, recipe.replace(precision="bf16"), device).train()
-    objective: Objective = FlowMatching(network, recipe, config.shift, device, network.dtype)
+    objective: VideoObjective = FlowMatching(network, recipe)
     text, negative = random_text(config, players).bfloat16(), None
     if recipe.distill:
         taught_by = teacher_config(recipe, published, config)
         teacher = frozen_teacher(taught_by, random_transformer(taught_by, device).state_dict(), network)
-        objective = Distillation(network, network, teacher, recipe)
+        objective = Distillation(network, recipe, teacher=teacher)
         negative = None if taught_by.guidance == 1 else random_text(config, players).bfloat16()
-    learner = Optimizers(transformer, recipe)
     latents = torch.randn(1, players, config.channels, frames, *config.latent_size).bfloat16()
     scored = torch.ones(1, players, frames, dtype=torch.bool)
     batch = Batch(latents, controls, text, scored, (seed,), ("random",), negative)
 
-    def step() -> None:
-        for loss in objective.losses(batch, config, stage.page):
-            loss.sum().backward()
-        if not learner.clip_gradients().isfinite():
-            raise ArithmeticError("the gradient is not finite")
-        learner.update(0)
-
+    step = partial(objective.step, [batch], stage.from_step)
     repeats = 3 if device.type == "cuda" and not recipe.distill else 1
     first_step = seconds(step, device)
     elapsed, matmul_rate = beside_matmul(step, config, device, repeats)

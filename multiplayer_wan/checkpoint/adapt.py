@@ -10,7 +10,8 @@ from torch import Tensor
 
 from multiplayer_wan.checkpoint.folder import Scores
 from multiplayer_wan.checkpoint.weights import Weights
-from multiplayer_wan.model.adapters import fresh_weights, is_adapter
+from multiplayer_wan.model.adapters import fresh_weights, owner
+from multiplayer_wan.model.adapters.base import Description
 from multiplayer_wan.model.config import ModelConfig
 from multiplayer_wan.model.transformer import Transformer
 from multiplayer_wan.world.game import Game
@@ -58,20 +59,12 @@ def adapt(start: Model, config: ModelConfig, game: Game) -> tuple[Weights, set[s
     kept = {
         key: start.weights.placed(key, tensor.device, tensor.dtype)
         for key, tensor in start.weights.items()
-        if key in expected or not (is_adapter(key) or _READING_NORM in key)
+        if key in expected or not (owner(key) or _READING_NORM in key)
     }
+    old, new = Description(start.config, start.game), Description(config, game)
     for key in kept.keys() & expected.keys():
-        if key == "keyboard_embedding.weight":
-            kept[key] = _by_name(kept[key], start.game.buttons, game.buttons)
-        elif ".action_mlp." in key and config.axes > start.config.axes:
-            kept[key] = _widened(key, kept[key], expected[key].shape, start.config, config)
-        elif key == "state_field.encode.0.weight" and config.scene_memory == start.config.scene_memory:
-            own, doing = kept[key].tensor_split([kept[key].shape[1] - start.config.buttons], dim=1)
-            kept[key] = torch.cat([own, _by_name(doing, start.game.buttons, game.buttons)], 1)
-        elif kept[key].numel() == 0 < expected[key].numel() or (
-            "state_field" in key and config.scene_memory != start.config.scene_memory
-        ):
-            del kept[key]  # the hub seeds of a model without hubs, or a field that had other inputs
+        if (adapter := owner(key)) and (fitted := adapter.fitted_weight(key, kept.pop(key), old, new)) is not None:
+            kept[key] = fitted
     fresh = fresh_weights({key: like for key, like in expected.items() if key not in kept}, kept)
     for key, like in expected.items():
         if _READING_NORM in key and key not in kept:
@@ -79,20 +72,3 @@ def adapt(start: Model, config: ModelConfig, game: Game) -> tuple[Weights, set[s
     weights = Weights(start.weights.source, kept | fresh)
     weights.check(expected)
     return weights, set(fresh)
-
-
-def _by_name(embedding: Tensor, old: tuple[str, ...], new: tuple[str, ...]) -> Tensor:
-    """A new button starts at zero: pressing it changes nothing until it is learned."""
-    padded = torch.nn.functional.pad(embedding, (0, 1))
-    return padded[:, [old.index(name) if name in old else -1 for name in new]]
-
-
-def _widened(key: str, tensor: Tensor, shape: torch.Size, old: ModelConfig, new: ModelConfig) -> Tensor:
-    """The axis network's input gains the new axes at the end of each action row, with zero weights."""
-    row, axis = torch.meshgrid(torch.arange(old.action_rows), torch.arange(old.axes), indexing="ij")
-    places = torch.cat([torch.arange(old.dim), old.dim + (row * new.axes + axis).flatten()])
-    for side, size in enumerate(shape):
-        if tensor.shape[side] == len(places) != size:
-            grown = (*tensor.shape[:side], size, *tensor.shape[side + 1 :])
-            tensor = tensor.new_full(grown, key.endswith("action_mlp.0.weight")).index_copy(side, places, tensor)
-    return tensor

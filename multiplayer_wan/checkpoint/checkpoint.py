@@ -19,12 +19,13 @@ from multiplayer_wan.checkpoint.scene import copy_scenes
 from multiplayer_wan.checkpoint.wan import WAN, WanParts
 from multiplayer_wan.checkpoint.weights import Weights
 from multiplayer_wan.checkpoint.writing import copy_file, push, write_card, write_checkpoint
-from multiplayer_wan.errors import InputError
-from multiplayer_wan.codecs import Codec, PixelCodec
-from multiplayer_wan.model.config import ModelConfig
-from multiplayer_wan.model.device import GIB, choose_device, fastest_dtype, free_bytes, pack_allocations
-from multiplayer_wan.model.backends.quantize import QUANTIZATIONS, Quantization
+from multiplayer_wan.codecs import Codec
 from multiplayer_wan.codecs.light_decoder import LightDecoder
+from multiplayer_wan.codecs.pixels import PixelCodec
+from multiplayer_wan.errors import InputError
+from multiplayer_wan.model.backends.quantize import QUANTIZATIONS, Quantization
+from multiplayer_wan.model.config import ModelConfig
+from multiplayer_wan.model.device import GIB, choose_device, fastest_dtype, free_bytes
 from multiplayer_wan.model.transformer import Transformer
 from multiplayer_wan.world.game import Game
 from multiplayer_wan.world.level import Level
@@ -69,8 +70,6 @@ class Checkpoint:
         if memory not in QUANTIZATIONS:
             raise InputError(f"memory must be one of {', '.join(QUANTIZATIONS)}, not {memory!r}")
         device, model = choose_device(device), read_model(source)
-        if memory == "8-bit":
-            pack_allocations(device)
         base = lasting_name(base) if base else model.base
         if base:
             WanParts(base).download()
@@ -79,8 +78,8 @@ class Checkpoint:
         if decoder and model.config.codec != "wan":
             raise InputError(f"{source}: draws pixels, so it has no use for a decoder")
         light = read_light_decoder(decoder, device, dtype or fastest_dtype(device)) if decoder else None
-        transformer = _filled(model.config.replace(**changes), model.weights, device, dtype)
-        transformer.quantize(memory)
+        config = model.config.replace(**changes)
+        transformer = Transformer.quantized(lambda: _filled(config, model.weights, device, dtype), memory, device)
         scores = model.scores if transformer.config == model.config else None  # they are of the saved settings
         level, folder = read_level(model.folder), model.folder.absolute()
         return cls(transformer, model.game, base, level, mover, light, model.trained_on, scores, folder)
@@ -129,7 +128,7 @@ class Checkpoint:
 
     def save_pretrained(self, folder: str | Path) -> None:
         """Write the whole model, any LoRA merged in, to a new or empty folder or over an earlier checkpoint."""
-        if self.transformer.memory != "full":
+        if self.transformer.quantization != "full":
             raise InputError('a model in 8 bits has lost precision; load it with memory="full" to save it')
         folder = Path(folder)
         manifest = Manifest(

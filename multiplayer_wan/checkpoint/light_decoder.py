@@ -9,8 +9,8 @@ from torch import Tensor
 
 from multiplayer_wan.checkpoint.hub import locate
 from multiplayer_wan.checkpoint.weights import Weights
-from multiplayer_wan.errors import InputError
 from multiplayer_wan.codecs.light_decoder import BLOCKS, LATENT_CHANNELS, PATCH_VALUES, STAGES, LightDecoder
+from multiplayer_wan.errors import InputError
 
 FILES = ("taew2_2.safetensors", "taew2_2.pth", "safetensors/taew2_2.safetensors")
 

@@ -10,9 +10,9 @@ from multiplayer_wan.errors import InputError
 from multiplayer_wan.footage.companions import copy_companions, read_with_companions
 from multiplayer_wan.footage.episode import Episode, find_episodes
 from multiplayer_wan.footage.episode_writer import write_episode
-from multiplayer_wan.footage.video.fit import Size, fit_game
 from multiplayer_wan.footage.layout import episode_name, find_game_file, player_folders
 from multiplayer_wan.footage.video import VideoWriter
+from multiplayer_wan.footage.video.fit import Size, fit_game
 from multiplayer_wan.world.game import MAX_PLAYERS
 
 SCENE_FRAMES, SCENE_CRF = 165, 18

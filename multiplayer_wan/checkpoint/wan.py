@@ -12,10 +12,10 @@ from torch import Tensor
 
 from multiplayer_wan.checkpoint.hub import locate
 from multiplayer_wan.checkpoint.weights import Weights
-from multiplayer_wan.errors import InputError
-from multiplayer_wan.codecs import WanCodec
-from multiplayer_wan.model.config import ModelConfig
 from multiplayer_wan.codecs.text import encode_captions, read_tokenizer
+from multiplayer_wan.codecs.wan_vae import WanCodec
+from multiplayer_wan.errors import InputError
+from multiplayer_wan.model.config import ModelConfig
 
 if TYPE_CHECKING:  # otherwise these are imported where they are used: a model on pixels needs none of them
     from diffsynth.models.wan_video_vae import WanVideoVAE38

@@ -14,9 +14,9 @@ from multiplayer_wan.evaluation.frechet import frechet_distance
 from multiplayer_wan.evaluation.rollouts import play, sample_frames
 from multiplayer_wan.evaluation.scores import MINUTE, Features, finite
 from multiplayer_wan.footage.episode import Episode
-from multiplayer_wan.footage.video.fit import Size
 from multiplayer_wan.footage.scene import Scene
 from multiplayer_wan.footage.truth import live_views
+from multiplayer_wan.footage.video.fit import Size
 from multiplayer_wan.generation.world_model import WorldModel
 from multiplayer_wan.world.state import Actions
 

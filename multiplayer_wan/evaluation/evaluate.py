@@ -11,7 +11,6 @@ import numpy as np
 from pydantic import Field
 from tqdm import tqdm
 
-from multiplayer_wan.measures.judges.files import has_judges, read_judges
 from multiplayer_wan.checkpoint.reading import read_description
 from multiplayer_wan.errors import InputError, MpwanError
 from multiplayer_wan.evaluation.baselines import YARDSTICK_FOR, baselines
@@ -29,15 +28,16 @@ from multiplayer_wan.evaluation.rollouts import (
 from multiplayer_wan.evaluation.scores import GROUPS, Features, Take, finite, read_views
 from multiplayer_wan.evaluation.simulation import simulator_errors
 from multiplayer_wan.footage.episode import Episode
-from multiplayer_wan.footage.video.fit import Size
 from multiplayer_wan.footage.identity import fingerprint
 from multiplayer_wan.footage.truth import seen_boxes
+from multiplayer_wan.footage.video.fit import Size
 from multiplayer_wan.generation.world_model import WorldModel
 from multiplayer_wan.measures.consistency import Consistency, Referee
+from multiplayer_wan.measures.judges import Judges
+from multiplayer_wan.measures.judges.files import has_judges, read_judges
+from multiplayer_wan.model.backends.quantize import Quantization
 from multiplayer_wan.model.config import ModelConfig
 from multiplayer_wan.model.device import choose_device
-from multiplayer_wan.model.backends.quantize import Quantization
-from multiplayer_wan.measures.judges import Judges
 from multiplayer_wan.settings import Settings
 
 MODES = ("recorded", "predicted")

@@ -11,12 +11,11 @@ import pandas as pd
 from multiplayer_wan.atomic import atomically
 from multiplayer_wan.errors import InputError
 from multiplayer_wan.footage import layout
-from multiplayer_wan.footage.video import ffmpeg
 from multiplayer_wan.footage.companions import copy_companions, read_with_companions
 from multiplayer_wan.footage.importers.job import ImportJob, SourcePlayer
 from multiplayer_wan.footage.table import column_name, read_table
 from multiplayer_wan.footage.ticks import align
-from multiplayer_wan.footage.video import VideoReader
+from multiplayer_wan.footage.video import VideoReader, ffmpeg
 from multiplayer_wan.measures.judges import BATCH, Judges
 from multiplayer_wan.world.game import Game
 

@@ -15,8 +15,8 @@ from multiplayer_wan.evaluation.chart import chart
 from multiplayer_wan.evaluation.evaluate import MODES, Evaluation, trained_on_warning
 from multiplayer_wan.evaluation.glossary import MEASURES, YARDSTICKS, missing_lines, number
 from multiplayer_wan.evaluation.rollouts import evenly
-from multiplayer_wan.footage.video.fit import fit_frames
 from multiplayer_wan.footage.video import VideoWriter
+from multiplayer_wan.footage.video.fit import fit_frames
 
 MODE_TITLES = {"recorded": "on recorded poses", "predicted": "from actions alone"}
 MODEL_COLOURS = ("#0072b2", "#d55e00", "#7b3294", "#e69f00", "#56b4e9", "#8c510a")

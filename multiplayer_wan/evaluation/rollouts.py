@@ -9,10 +9,10 @@ import numpy as np
 
 from multiplayer_wan.errors import InputError
 from multiplayer_wan.footage.episode import Episode, find_episodes
-from multiplayer_wan.footage.video.fit import Size, fit_frames
 from multiplayer_wan.footage.scene import Scene
 from multiplayer_wan.footage.truth import SPAWN_SECONDS, live_views, seen_boxes, settled
 from multiplayer_wan.footage.video import VideoReader
+from multiplayer_wan.footage.video.fit import Size, fit_frames
 from multiplayer_wan.generation.scenes import cut
 from multiplayer_wan.generation.session import Views
 from multiplayer_wan.generation.world import with_predicted_poses

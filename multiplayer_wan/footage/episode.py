@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from multiplayer_wan.errors import InputError
-from multiplayer_wan.footage.video.ffmpeg import VideoInfo, probe
-from multiplayer_wan.footage.video.fit import Size, fit_frames, fit_game
 from multiplayer_wan.footage.layout import Recording, find_episodes, find_game_file, find_recordings
 from multiplayer_wan.footage.scene import Scene
 from multiplayer_wan.footage.ticks import align, read_log, refuse_mixed_poses, to_actions, to_states
 from multiplayer_wan.footage.video import VideoReader
+from multiplayer_wan.footage.video.ffmpeg import VideoInfo, probe
+from multiplayer_wan.footage.video.fit import Size, fit_frames, fit_game
 from multiplayer_wan.world.game import Game
 from multiplayer_wan.world.level import Level
 from multiplayer_wan.world.state import Actions, States

@@ -6,9 +6,9 @@ import torch
 
 from multiplayer_wan.checkpoint.checkpoint import Checkpoint
 from multiplayer_wan.errors import InputError
+from multiplayer_wan.model.backends.quantize import QUANTIZATIONS, Quantization, is_quantized
 from multiplayer_wan.model.config import ModelConfig
 from multiplayer_wan.model.device import GIB, free_bytes
-from multiplayer_wan.model.backends.quantize import QUANTIZATIONS, Quantization, is_quantized
 from multiplayer_wan.model.kv_cache import cache_slots
 from multiplayer_wan.model.transformer import Transformer
 
@@ -54,9 +54,9 @@ def check_fit(model: Checkpoint, views: int, guided: bool, encodes_text: bool = 
     def needed(memory: Quantization, count: int = views, with_guidance: bool = guided) -> int:
         return weight_bytes(config, memory, width) + working(memory, count, with_guidance)
 
-    if working(transformer.memory, views, guided) <= free:
+    if working(transformer.quantization, views, guided) <= free:
         return
-    room = free + weight_bytes(config, transformer.memory, width)
+    room = free + weight_bytes(config, transformer.quantization, width)
     remedies = [
         f"memory={memory} ({needed(memory) / GIB:.1f} GiB)" for memory in QUANTIZATIONS if needed(memory) <= room
     ]
@@ -68,6 +68,6 @@ def check_fit(model: Checkpoint, views: int, guided: bool, encodes_text: bool = 
         most = sum(needed("8-bit", count) <= room for count in range(1, views))
         remedies = [f"memory=8-bit with at most {most} views to a device" if most else "a larger device"]
     raise InputError(
-        f"{views} views{' with guidance' * guided} need about {needed(transformer.memory) / GIB:.1f} GiB, "
+        f"{views} views{' with guidance' * guided} need about {needed(transformer.quantization) / GIB:.1f} GiB, "
         f"but {transformer.device} has room for {room / GIB:.1f}. What would fit: {remedies[0]}"
     )

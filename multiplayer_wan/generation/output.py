@@ -6,10 +6,10 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from multiplayer_wan.footage.video.background import in_background
 from multiplayer_wan.footage.preview.grid import Grid
 from multiplayer_wan.footage.scene import Scene
 from multiplayer_wan.footage.video import VideoWriter
+from multiplayer_wan.footage.video.background import in_background
 from multiplayer_wan.generation.session import Views
 
 

@@ -1,4 +1,4 @@
-"""Runs the transformer against a cache as fast as the device allows."""
+"""Runs the transformer against a KV cache as fast as the device allows."""
 
 from collections.abc import Callable, Hashable
 from functools import partial
@@ -6,16 +6,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
-from multiplayer_wan.model.backends.gathered import GatheredAttention
-from multiplayer_wan.model.block import Block, BlockRunner
-from multiplayer_wan.model.cache import Cache
 from multiplayer_wan.model.backends.compile import compiled
+from multiplayer_wan.model.backends.gathered import GatheredAttention
+from multiplayer_wan.model.backends.view_parallel import ViewParallelAttention, ViewSplit
+from multiplayer_wan.model.block import Block, BlockRunner
 from multiplayer_wan.model.controls import Controls
 from multiplayer_wan.model.device import has_triton, keep_freed_memory
-from multiplayer_wan.model.plan import AttentionPlanner
-from multiplayer_wan.model.backends.view_parallel import ViewParallelAttention, ViewSplit
+from multiplayer_wan.model.kv_cache import KVCache, copy_into
+from multiplayer_wan.model.plan import AttentionPlanner, Plan
 from multiplayer_wan.model.transformer import Transformer
 
 
@@ -59,46 +58,51 @@ def _up_to_last_keys(transformer: Transformer, block: Block, *inputs: Any) -> An
 class CachedPasses:
     """One world's passes. For each chunk: `begin`, any number of `predict`, then `commit` or a `predict` that keeps.
 
-    With `shares`, the controls are the whole world's, and the text and latents those of this process's views.
+    With a `split`, the controls are the whole world's, and the text and latents those of this process's views.
     """
 
+    @torch.no_grad()
     def __init__(
         self,
         transformer: Transformer,
         first: Controls,
         text: Tensor | None,
         compile: bool,
-        shares: ViewSplit | None = None,
+        split: ViewSplit | None = None,
     ) -> None:
+        """`first` is any chunk of the world, for its shapes. `text` is [B, P, tokens, text width]."""
         config, (batch, frames, players) = transformer.config, first.present.shape
         device, kernels = transformer.device, _kernel_attention(transformer, first)
-        attention: AttentionPlanner = kernels or GatheredAttention.plan
-        if shares:
-            attention, players = partial(ViewParallelAttention.plan, shares=shares, inner=attention), len(shares.own)
-        self.cache = Cache(transformer, first, text, attention, shares.own if shares else None)
-        self.plan = self.cache.begin(first)
-        if kernels:
-            from multiplayer_wan.model.backends.rope_kernel import norm_and_rope
-
-            self.plan = self.plan._replace(norm_and_rope=norm_and_rope)
-        self._transformer = transformer
+        self._transformer, self._own = transformer, split.own if split else None
+        self._attention: AttentionPlanner = kernels or GatheredAttention.plan
+        if split:
+            self._attention = partial(ViewParallelAttention.plan, split=split, inner=self._attention)
+            players = len(split.own)
+        self.cache = KVCache(config, first, device, transformer.dtype, self._own, transformer.quantization == "8-bit")
+        if text is not None:
+            self.cache.set_text(transformer.blocks, *transformer.embed_text(text))
+        self.plan: Plan | None = None
         self._latents = torch.zeros(batch, players, config.channels, frames, *config.latent_size, device=device)
         self._timesteps = torch.zeros(batch, players, frames, device=device)
-        if compile:
-            keep_freed_memory(device)
-        self._run_block = compiled(Block.forward, fullgraph=not shares) if compile else Block.__call__
+        self._run_block = compiled(Block.forward, fullgraph=not split) if compile else Block.__call__
         # The shorter last block is not worth compiling apart.
         self._commit_block = self._run_block if compile else partial(_up_to_last_keys, transformer)
-        self._graphs = _Graphs() if kernels and not shares else None
+        self._has_kernels, self._graphs = bool(kernels), _Graphs() if kernels and not split else None
+        keep_freed_memory(device)
 
+    @torch.no_grad()
     def begin(self, controls: Controls) -> None:
-        plan = self.cache.begin(controls)
-        if isinstance(plan.attention, ViewParallelAttention):  # its shapes follow the groups
-            self.plan = plan._replace(norm_and_rope=self.plan.norm_and_rope)
-            return
-        for old, new in zip(tree_leaves(self.plan), tree_leaves(plan), strict=True):
-            if isinstance(old, Tensor):
-                old.copy_(new)
+        self.cache.begin(controls)
+        plan = self._transformer.plan(controls, self.cache.controls, self._attention, self._own)
+        self.cache.set_buttons(self._transformer.blocks, plan)
+        if self._has_kernels:
+            from multiplayer_wan.model.backends.rope_kernel import norm_and_rope
+
+            plan = plan._replace(norm_and_rope=norm_and_rope)
+        if self.plan and not self._own:  # where views are split, the plan's shapes follow the groups
+            copy_into(self.plan, plan)
+        else:
+            self.plan = plan
 
     def predict(self, latents: Tensor, timesteps: Tensor, keep: bool = False) -> Tensor:
         """Both broadcast over the batch and players. The result is valid until the next pass."""
@@ -108,15 +112,12 @@ class CachedPasses:
         """Make the finished chunk part of the past."""
         self._run(self._transformer.run_blocks, self._commit_block, latents, timesteps, keep=True)
 
+    @torch.no_grad()
     def _run(
         self, network: Callable, run_block: BlockRunner, latents: Tensor, timesteps: Tensor | float, keep: bool
     ) -> Any:
         self._latents.copy_(latents)
         self._timesteps[:] = timesteps
-        ring = self.cache.ring
         inputs = self._latents, self._timesteps, self.plan, self.cache.contexts
-        work = partial(network, *inputs, ring.keep if keep else None, run_block)
-        result = self._graphs.run((network, keep), work) if self._graphs else work()
-        if keep:
-            ring.advance()
-        return result
+        work = partial(network, *inputs, self.cache.keep if keep else None, run_block)
+        return self._graphs.run((network, keep), work) if self._graphs else work()

@@ -1,20 +1,26 @@
-"""Flow-matching sampling of one chunk after another. Latents here are one world's: [P, channels, F, h, w]."""
+"""Flow-matching sampling of one chunk. Latents are [B, V, channels, F, h, w], for V views and F frames.
 
-from typing import NamedTuple
+At noise level σ a chunk is x = (1 - σ) x0 + σ ε. From σ = 1, each Euler step moves it along the straight line to
+the network's estimate of x0: x' = x0 + (σ' / σ) (x - x0). With classifier-free guidance (CFG) of strength w, the
+prediction is negative + w (positive - negative).
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol, Self
 
 import torch
 from diffsynth.diffusion.flow_match import FlowMatchScheduler
 from torch import Tensor
 
 from multiplayer_wan.generation.passes import CachedPasses
+from multiplayer_wan.model.backends.view_parallel import ViewSplit
 from multiplayer_wan.model.config import ModelConfig
 from multiplayer_wan.model.controls import Controls
-from multiplayer_wan.model.backends.view_parallel import ViewSplit
 from multiplayer_wan.model.transformer import Transformer
 
 
 def schedule(config: ModelConfig, steps: int) -> tuple[Tensor, Tensor]:
-    """The noise levels and the timesteps that the network is told, from pure noise down, without the final zero."""
+    """The sigmas and the timesteps that the network is told, from pure noise down, without the final zero."""
     sigmas, timesteps = FlowMatchScheduler.set_timesteps_wan(steps, shift=config.shift)
     return sigmas, timesteps.floor() if config.truncate_timesteps else timesteps
 
@@ -24,106 +30,99 @@ def clean_estimate(config: ModelConfig, latents: Tensor, prediction: Tensor, sig
     clean = prediction if config.prediction == "clean" else latents - sigma * prediction
     if config.codec != "pixels":
         return clean
-    return clean.clamp(*((level - config.pixel_mean) / config.pixel_std for level in (0, 255)))
+    return clean.clamp(*((value - config.pixel_mean) / config.pixel_std for value in (0, 255)))
 
 
 def euler_step(config: ModelConfig, latents: Tensor, prediction: Tensor, sigma: float, next_sigma: float) -> Tensor:
-    """One Euler step."""
     return clean_estimate(config, latents, prediction, sigma).lerp(latents, next_sigma / sigma)
 
 
-class Kept(NamedTuple):
-    """What the cache is given of a chunk."""
+def per_view(values: Tensor) -> Tensor:
+    """[B, V, F] against latents."""
+    return values[:, :, None, :, None, None]
+
+
+class Passes(Protocol):
+    """A network with its KV cache."""
+
+    def begin(self, controls: Controls) -> None: ...
+    def predict(self, latents: Tensor, timesteps: Tensor, keep: bool = False) -> Tensor: ...
+    def commit(self, latents: Tensor, timesteps: Tensor | float) -> None: ...
+
+
+class History(NamedTuple):
+    """A finished chunk as later ones are shown it."""
 
     latents: Tensor
-    timesteps: Tensor | float
+    timesteps: Tensor | float  # alike for all views
+
+
+class Sample(NamedTuple):
+    latents: Tensor
+    finite: Tensor  # bool [steps]: whether the latents were still finite after each
+    history: History
+    is_cached: bool  # the last step kept its keys, so the chunk needs no commit
 
 
 class Sampler:
-    """After each chunk, `kept` is what later chunks see of it, and `finite` says of each step whether it stayed so."""
+    """For each chunk: `begin`, then `sample` or `step` after `step`, then `commit`."""
 
-    def __init__(
-        self,
+    def __init__(self, passes: Passes, config: ModelConfig, steps: int, guidance: float | None = None) -> None:
+        """With `guidance`, the passes run each batch twice over: with the captions, then with the negative prompt."""
+        self._passes, self._config, self._guidance = passes, config, guidance
+        self._branches = 1 if guidance is None else 2
+        sigmas, timesteps = schedule(config, steps)
+        self.sigmas, self.timesteps = [*sigmas.tolist(), 0.0], timesteps.tolist()
+
+    @classmethod
+    def cached(
+        cls,
         transformer: Transformer,
-        text: Tensor | None = None,
-        negative_text: Tensor | None = None,
-        *,
+        first: Controls,
+        texts: Sequence[Tensor],
         steps: int,
         guidance: float = 1.0,
         compile: bool = False,
-        shares: ViewSplit | None = None,
-    ) -> None:
-        """Texts are [P, tokens, text width]. Guidance needs both, and runs them as one batch."""
-        self._transformer, self._compile, self._guidance, self._shares = transformer, compile, guidance, shares
-        guided = negative_text is not None and guidance != 1
-        texts = [branch for branch in (text, negative_text if guided else None) if branch is not None]
-        self._text = torch.stack(texts) if texts else None
-        self._branches = max(1, len(texts))
-        sigmas, timesteps = schedule(transformer.config, steps)
-        self._sigmas, self._timesteps = [*sigmas.tolist(), 0.0], timesteps.tolist()
-        self._history_noise = torch.Generator(transformer.device).manual_seed(1)
-        self._passes: CachedPasses | None = None
-        self._uncommitted: Kept | None = None
+        split: ViewSplit | None = None,
+    ) -> Self:
+        """`first` is any chunk, for its shapes. `texts` [B, V, tokens, width] are captions and negatives, if any."""
+        texts = texts[:1] if guidance == 1 else texts
+        first, text = Controls.join([first] * max(1, len(texts)), axis=0), torch.cat([*texts]) if texts else None
+        passes = CachedPasses(transformer, first, text, compile, split)
+        return cls(passes, transformer.config, steps, guidance if len(texts) > 1 else None)
 
-    @torch.no_grad()
-    def sample(
-        self,
-        controls: Controls,
-        noise: Tensor,
-        given: Tensor | None = None,
-        blank: Tensor | None = None,
-        history_noise: Tensor | None = None,
-    ) -> Tensor:
-        """The next chunk. `given` holds its leading frames if known; views marked in `blank` [P, F] stay zero."""
-        passes, config, device = self._begin(controls), self._transformer.config, self._transformer.device
-        known = 0 if given is None else given.shape[2]
-        latents = noise.to(device, torch.float32, copy=True)
-        if given is not None:
-            latents[:, :, :known] = given
-        if blank is not None:
-            blank = blank.to(device)[:, None, :, None, None]
-            latents.masked_fill_(blank, 0)
-        noisy = (torch.arange(len(controls), device=device) >= known).float()
+    def begin(self, controls: Controls) -> None:
+        self._passes.begin(Controls.join([controls] * self._branches, axis=0))
 
-        timesteps = self._timesteps if known < len(controls) else []
-        commits = config.commit or len(timesteps) < 2  # the keys of pure noise would tell later chunks nothing
-        self.finite = torch.ones(len(timesteps), dtype=torch.bool, device=device)
-        for step, timestep in enumerate(timesteps):
-            if keep := not commits and step == len(timesteps) - 1:
-                self.kept = Kept(latents.clone(), noisy * timestep)
-            prediction, *negative = passes.predict(latents, noisy * timestep, keep).float()
-            if negative:
-                prediction = negative[0].lerp(prediction, self._guidance)
-            latents[:, :, known:] = euler_step(config, latents, prediction, *self._sigmas[step : step + 2])[:, :, known:]
-            if blank is not None:
-                latents.masked_fill_(blank, 0)
-            self.finite[step] = latents.sum().isfinite()
-        if commits:
-            self.kept = self._uncommitted = Kept(latents.clone(), 1000 * config.history_noise)
-        if commits and config.history_noise:
-            if history_noise is None:
-                history_noise = torch.randn(latents.shape, generator=self._history_noise, device=device)
-            fresh = history_noise if blank is None else history_noise.masked_fill(blank, 0)
-            self.kept.latents.lerp_(fresh, config.history_noise)
-        return latents
+    def step(self, number: int, latents: Tensor, noisy: Tensor, free: Tensor, keep: bool) -> tuple[Tensor, Tensor]:
+        """The latents after that step, and the prediction. Only `noisy` frames have a timestep, and `free` ones move."""
+        timesteps = (noisy * self.timesteps[number]).expand(free.shape)
+        predictions = self._passes.predict(self._branched(latents), self._branched(timesteps), keep).float()
+        prediction, *negative = predictions.chunk(self._branches)
+        if self._guidance is not None:
+            prediction = negative[0].lerp(prediction, self._guidance)
+        moved = euler_step(self._config, latents, prediction.detach(), *self.sigmas[number : number + 2])
+        return moved.where(per_view(free), latents), prediction
 
-    @torch.no_grad()
-    def recall(self, controls: Controls, kept: Kept) -> None:
-        """Take a chunk that another sampler made as the next of the past."""
-        self._begin(controls).commit(*kept)
+    def sample(self, noise: Tensor, given: Tensor, shown: Tensor, history_noise: Tensor) -> Sample:
+        """`given` holds the leading frames that are known. Views that are not `shown`, bool [B, V, F], stay zero."""
+        config, known, frames = self._config, given.shape[3], noise.shape[3]
+        latents = torch.cat([given, noise[:, :, :, known:]], 3) * per_view(shown)
+        noisy, steps = torch.arange(frames, device=noise.device) >= known, len(self.timesteps) * (known < frames)
+        is_cached = not config.commit and steps > 1  # the keys of pure noise would tell later chunks nothing
+        finite, free = torch.ones(steps, dtype=torch.bool, device=noise.device), shown & noisy
+        for number in range(steps):
+            before = latents
+            latents = self.step(number, latents, noisy, free, keep=is_cached and number == steps - 1)[0]
+            finite[number] = latents.sum().isfinite()
+        if is_cached:
+            return Sample(latents, finite, History(before, noisy * self.timesteps[-1]), is_cached)
+        noised = latents.lerp(history_noise * per_view(shown), config.history_noise)
+        return Sample(latents, finite, History(noised, 1000 * config.history_noise), is_cached)
 
-    @torch.no_grad()
-    def commit(self) -> None:
-        """Unless called, this waits for the next chunk: the picture is out sooner, and the last is spared it."""
-        if self._passes and self._uncommitted:
-            self._passes.commit(*self._uncommitted)
-        self._uncommitted = None
+    def commit(self, history: History) -> None:
+        """The pass that puts a finished chunk in the KV cache."""
+        self._passes.commit(self._branched(history.latents), history.timesteps)
 
-    def _begin(self, controls: Controls) -> CachedPasses:
-        controls = Controls.join([controls] * self._branches, axis=0)
-        if self._passes is None:
-            self._passes = CachedPasses(self._transformer, controls, self._text, self._compile, self._shares)
-        else:
-            self.commit()
-            self._passes.begin(controls)
-        return self._passes
+    def _branched(self, values: Tensor) -> Tensor:
+        return torch.cat([values] * self._branches) if self._branches > 1 else values

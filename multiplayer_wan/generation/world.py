@@ -6,7 +6,7 @@ from dataclasses import replace
 from multiplayer_wan.checkpoint.checkpoint import Checkpoint
 from multiplayer_wan.errors import InputError
 from multiplayer_wan.footage.scene import Scene
-from multiplayer_wan.generation.renderer import Sampling
+from multiplayer_wan.generation.options import Sampling
 from multiplayer_wan.generation.session import Session, Views
 from multiplayer_wan.model.conditioning import matched
 from multiplayer_wan.world.simulator import Simulator

@@ -15,10 +15,11 @@ from multiplayer_wan.checkpoint.checkpoint import Checkpoint
 from multiplayer_wan.checkpoint.scene import scene_colours
 from multiplayer_wan.errors import InputError
 from multiplayer_wan.footage.scene import Scene
+from multiplayer_wan.generation.options import Sampling
 from multiplayer_wan.generation.output import write_videos
-from multiplayer_wan.generation.renderer import Sampling
+from multiplayer_wan.generation.overlap import in_turn
 from multiplayer_wan.generation.scenes import cut, read_scenes
-from multiplayer_wan.generation.session import Session, Views, in_turn
+from multiplayer_wan.generation.session import Session, Views
 from multiplayer_wan.generation.world import World, with_predicted_poses
 from multiplayer_wan.world.state import Actions
 from multiplayer_wan.world.world_state import WorldState

@@ -2,25 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
 
 import numpy as np
 
 from multiplayer_wan.errors import InputError
+from multiplayer_wan.model.adapters import adapters_of
+from multiplayer_wan.model.adapters.base import Situation
 from multiplayer_wan.model.config import ModelConfig
 from multiplayer_wan.model.controls import Controls
-from multiplayer_wan.model.adapters.geometry import player_places, token_places
-from multiplayer_wan.world.cameras import camera_features, camera_to_world, eyes
+from multiplayer_wan.world.cameras import camera_features, camera_to_world
 from multiplayer_wan.world.codes import assign_codes
 from multiplayer_wan.world.game import Game
 from multiplayer_wan.world.groups import GroupTracker
 from multiplayer_wan.world.level import Level
-from multiplayer_wan.world.sight import ray_bases, surface_table, surfaces_seen
 from multiplayer_wan.world.sight_groups import groups_by_sight
 from multiplayer_wan.world.state import Actions, States
 
-GROUND = Level(np.eye(3)[None] * (1, 1, 0))  # what a top-down camera sees; only its plane is read
-SPAWN_FADE = 0.5  # seconds; games mark a new life with an effect that soon passes
 GREY = "#808080"
 
 
@@ -38,8 +35,8 @@ class Conditioner:
         if config.needs_poses and not lead_in.has_poses:
             raise InputError("the model is steered by cameras, but the logs have no x, y, z, yaw and pitch")
         self._config, self._trained_on, self._game, self._codes = config, trained_on, game, codes
-        levels = [list(bytes.fromhex(colour[1:])) for colour in colours or [GREY] * lead_in.players]
-        self._colours = np.array(levels) / 127.5 - 1
+        rgb = [list(bytes.fromhex(colour[1:])) for colour in colours or [GREY] * lead_in.players]
+        self._colours = np.array(rgb) / 127.5 - 1
         self._by_sight = np.zeros((lead_in.players, lead_in.players), bool)
         self._groups = GroupTracker(game, config.group_period * config.time_stride, lead_in)
         self._origin: np.ndarray | None = None
@@ -98,22 +95,16 @@ class Conditioner:
         )
         self._recent = known[-config.action_rows :]
         self.latent_frame += len(poses)
-        if config.groups == "sight":
-            controls = replace(controls, in_world=controls.present)
-        if config.geometry:
-            places = token_places(config, poses, self._game, level), player_places(poses, self._game, self._colours)
-            controls = replace(controls, places=places[0].swapaxes(0, 1)[None], players=places[1].swapaxes(0, 1)[None])
-        if config.state_field:
-            controls = self._with_bodies(controls, poses, self._seconds_alive(states)[:, posed])
-        if config.scene_memory:
-            if self._game.camera.is_top_down:
-                level, surfaces = GROUND, np.zeros((*poses.yaw.shape, np.prod(config.latent_size)), np.int8)
-            if level is None:
-                raise InputError("the model draws a level from its mesh, but neither scene nor checkpoint has one")
-            surfaces = self._surfaces(level, poses, drawn) if surfaces is None else surfaces
-            planes = _planes(level, self._game.metres_per_unit)
-            controls = replace(controls, surfaces=surfaces.swapaxes(0, 1)[None], planes=planes)
-        return controls, membership
+        # What a player is doing is the last action row before the frame, whatever the model's look-ahead.
+        buttons = controls.buttons[0, :, :, -1 - config.action_lookahead].swapaxes(0, 1)
+        drawn = range(states.players) if drawn is None else drawn
+        ages = self._seconds_alive(states)[:, posed]
+        now = Situation(self._game, level, poses, self._colours, ages, buttons, drawn, surfaces)
+        players = {"present": shown(config, poses)}
+        for adapter in adapters_of(config):
+            players |= adapter.condition(config, now)
+        players = {name: array.swapaxes(0, 1)[None] for name, array in players.items()}
+        return replace(controls, players=players, game=self._game, level=level), membership
 
     def _groups_by_sight(self, poses: States, level: Level | None) -> np.ndarray:
         """bool [F, P, P]. A decision covers its chunk's poses, and stands for the `group_period`."""
@@ -131,38 +122,6 @@ class Conditioner:
         last_dead = np.maximum.accumulate(np.c_[self._last_dead, np.where(states.alive, -np.inf, frames)], axis=1)
         self._last_dead = last_dead[:, -1] - len(states)
         return (frames - last_dead[:, 1:]) / self._game.fps
-
-    def _with_bodies(self, controls: Controls, poses: States, ages: np.ndarray) -> Controls:
-        game, metres = self._game, self._game.metres_per_unit
-        bases, eye = ray_bases(poses, game.camera), eyes(poses, game.camera)
-        if game.camera.extent:  # the same picture from higher up, so that its rays are of about unit length
-            height = max(game.camera.extent) / 2
-            bases[..., :2, :] /= height
-            eye[..., 2] = height
-        parts = [
-            bases.reshape(*poses.yaw.shape, 9),
-            eye * metres,
-            poses.position * metres,
-            np.radians(poses.yaw[..., None]),
-            poses.alive[..., None] * game.body_or_person.height * metres,
-            np.repeat(self._colours[:, None], len(poses), 1),
-            np.exp(-ages[..., None] / SPAWN_FADE),
-            # What a player is doing is the last action row before the frame, whatever the model's look-ahead.
-            controls.buttons[0, :, :, -1 - self._config.action_lookahead].swapaxes(0, 1),
-        ]
-        return replace(controls, bodies=np.concatenate(parts, -1, dtype=np.float32).swapaxes(0, 1)[None], game=game)
-
-    def _surfaces(self, level: Level, poses: States, drawn: Sequence[int] | None) -> np.ndarray:
-        size, players = self._config.latent_size, list(range(poses.players) if drawn is None else drawn)
-        surfaces = np.full((*poses.yaw.shape, size[0] * size[1]), -1, np.int32)
-        if players:
-            surfaces[players] = surfaces_seen(level, poses.of_players(players), self._game.camera, size)
-        return surfaces
-
-
-@lru_cache(maxsize=4)
-def _planes(level: Level, metres_per_unit: float) -> np.ndarray:
-    return np.pad(surface_table(level, metres_per_unit), ((0, 1), (0, 0)))
 
 
 def shown(config: ModelConfig, states: States) -> np.ndarray:

@@ -71,6 +71,7 @@ class ModelConfig(Settings):
     draws_dead: bool = False  # False: a dead or absent player's view is blank and nobody reads it
 
     geometry: Geometry | None = None
+    adapters: tuple[str, ...] = ()  # from outside this package, by the names that they were registered under
 
     # The world state, drawn into each camera.
     state_field: bool = False

@@ -4,17 +4,17 @@ B is the batch, F latent frames, P players, N group slots and S the action rows 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
 from multiplayer_wan.model.config import ModelConfig
 from multiplayer_wan.world.game import Game
+from multiplayer_wan.world.level import Level
 
 NO_ROW = -1
 NO_FRAME = -(2**40)  # older than any window
-_OF_A_VIEW = ("buttons", "axes", "camera", "present", "codes", "places", "surfaces")
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,16 +27,11 @@ class Controls:
     membership: np.ndarray  # bool [B, F, N, P]
     present: np.ndarray  # bool [B, F, P]; nobody reads a player who is not
     codes: np.ndarray  # int [B, F, P]
-    in_world: np.ndarray | None = None  # bool [B, F, N], for groups by sight: `present`, of the slots' own players
-    # For the geometry adapter.
-    places: np.ndarray | None = None  # float32 [B, F, P, tokens of a view, ...]
-    players: np.ndarray | None = None  # float32 [B, F, P, ...]
-    # For the state field, in metres.
-    bodies: np.ndarray | None = None  # float32 [B, F, P, ...]: ray bases, eye, feet, yaw, height if drawn, and looks
-    surfaces: np.ndarray | None = None  # int [B, F, P, pixels]: each pixel's row of `planes`, or -1
-    planes: np.ndarray | None = None  # the level's, and so alike across the batch
-    game: Game | None = None  # for its camera and its bodies
-    viewers: np.ndarray | None = None  # int [B, F, P]: whose views these are, where `players` and `bodies` have more
+    # Arrays [B, F, all players, ...] for adapters and for groups by sight, by name. They outlast `of_views`.
+    players: dict[str, np.ndarray] = field(default_factory=dict)
+    viewers: np.ndarray | None = None  # int [B, F, P]: whose views these are, if not everybody's
+    game: Game | None = None
+    level: Level | None = None
 
     @classmethod
     def of_clip(
@@ -82,29 +77,38 @@ class Controls:
     @classmethod
     def join(cls, parts: Sequence[Self], axis: int) -> Self:
         """Side by side in a batch (axis 0) or one after another (axis 1)."""
-        columns = {name: [getattr(part, name) for part in parts] for name in parts[-1]._by_frame()}
-        joined: dict[str, Any] = {name: np.concatenate(arrays, axis) for name, arrays in columns.items()}
-        return replace(parts[-1], **joined)
+        last = parts[-1]
+        arrays: dict[str, Any] = {
+            name: np.concatenate([vars(one)[name] for one in parts], axis) for name in last._arrays()
+        }
+        players = {name: np.concatenate([one.players[name] for one in parts], axis) for name in last.players}
+        return replace(last, **arrays, players=players)
 
-    def _by_frame(self) -> dict[str, Any]:
-        return {name: array for name, array in vars(self).items() if isinstance(array, np.ndarray) and name != "planes"}
+    def _arrays(self) -> dict[str, Any]:
+        return {name: array for name, array in vars(self).items() if isinstance(array, np.ndarray)}
 
     @property
     def whose_views(self) -> np.ndarray:
         """int [B, F, P]"""
         return np.indices(self.present.shape)[2] if self.viewers is None else self.viewers
 
+    def of_viewers(self, name: str) -> np.ndarray:
+        """An array of `players`, with only the P whose views these are."""
+        return self.players[name] if self.viewers is None else self.players[name][:, :, self.viewers[0, 0]]
+
     def __len__(self) -> int:
         return self.frames.shape[1]
 
     def __getitem__(self, frames: slice | np.ndarray) -> Self:
-        return replace(self, **{name: array[:, frames] for name, array in self._by_frame().items()})
+        arrays, players = (
+            {name: array[:, frames] for name, array in part.items()} for part in (self._arrays(), self.players)
+        )
+        return replace(self, **arrays, players=players)
 
     def of_views(self, players: Sequence[int]) -> Self:
         """Only these players' views. The others' bodies are still seen in them."""
         chosen = np.array(players, int)
-        arrays = {name: getattr(self, name) for name in _OF_A_VIEW}
-        taken = {name: array[:, :, chosen] for name, array in arrays.items() if array is not None}
+        taken = {name: getattr(self, name)[:, :, chosen] for name in ("buttons", "axes", "camera", "present", "codes")}
         return replace(self, **taken, membership=self.membership[..., chosen], viewers=self.whose_views[:, :, chosen])
 
     def unseen(self, count: int) -> Self:

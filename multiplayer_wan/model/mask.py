@@ -1,4 +1,4 @@
-"""Who may attend to whom. Every attention path is derived from this file.
+"""The attention mask: who may attend to whom. Every backend derives its own form from this file.
 
 A *stream* is a player, a group slot's local hubs, or the global hubs, in that order. A *run* is one stream's tokens
 at one frame. Tokens lie stream by stream and, within a stream, frame by frame. Keys are the cache's runs followed by
@@ -112,11 +112,10 @@ def _by_sight(
     reads: np.ndarray, query: Controls, key: Controls, grouped: bool, same_chunk: np.ndarray, same_frame: np.ndarray
 ) -> None:
     """Each player has a slot. They read its members; its hubs sum up their view, and everybody reads all hubs."""
-    assert key.in_world is not None
     slots, players = query.membership.shape[2:]
     owns = (query.whose_views[..., None] == np.arange(slots))[:, :, None]  # a view's slot
     mates = grouped & owns @ query.membership[:, :, None]
-    now, key_active = same_chunk & key.present[:, None, :, None], key.in_world[:, None, :, None]
+    now, key_active = same_chunk & key.present[:, None, :, None], key.players["present"][:, None, :, None]
 
     player, local, world = slice(players), slice(players, -1), slice(-1, None)
     reads[..., player, player] = np.eye(players, dtype=bool) | mates & now

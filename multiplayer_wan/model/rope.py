@@ -1,4 +1,4 @@
-"""Rotary positions. Angles are computed on demand in float64, so a world can run for any length."""
+"""RoPE, the rotary position embedding. Angles are computed on demand in float64, so a world can run for any length."""
 
 import numpy as np
 import torch
@@ -18,11 +18,11 @@ def rope_table(angles: np.ndarray) -> Tensor:
 
 
 def apply_rope(x: Tensor, rope: Tensor) -> Tensor:
-    """Turn neighbouring channels of x [..., heads, d] by `rope` [..., d / 2, 2], alike in every head."""
+    """Rotates neighbouring channels of x [..., heads, d] by `rope` [..., d / 2, 2], alike in every head."""
     wide, rope = x.float(), rope.unsqueeze(-3)
     if not torch.compiler.is_compiling():
-        turned = torch.view_as_complex(wide.unflatten(-1, (-1, 2))) * torch.view_as_complex(rope)
-        return torch.view_as_real(turned).flatten(-2).to(x.dtype)
+        rotated = torch.view_as_complex(wide.unflatten(-1, (-1, 2))) * torch.view_as_complex(rope)
+        return torch.view_as_real(rotated).flatten(-2).to(x.dtype)
     # The compiler cannot fuse complex numbers. It fuses shifted rows into the norm before them, unlike strided pairs.
     cos, sin = rope.unbind(-1)
     cos, sin = torch.stack([cos, cos], -1).flatten(-2), torch.stack([-sin, sin], -1).flatten(-2)
@@ -32,7 +32,7 @@ def apply_rope(x: Tensor, rope: Tensor) -> Tensor:
 
 
 def norm_and_rope(x: Tensor, norm: nn.Module, rope: Tensor, added: Tensor | None = None, run: int = 1) -> Tensor:
-    """Queries or keys [..., heads, d] from their projection x [..., D]: normed as a whole, then turned.
+    """Queries or keys [..., heads, d] from their projection x [..., D]: normed as a whole, then rotated.
 
     With x [B, tokens, D], each row of `added` [B, runs, D] is first added to `run` tokens in a row.
     """
@@ -54,7 +54,7 @@ def stream_angles(config: ModelConfig, frames: np.ndarray, codes: np.ndarray | N
 
 
 def placed_angles(config: ModelConfig) -> np.ndarray:
-    """bool [2 * space angles]: those of the row's and the column's angles that the geometry adapter turns."""
+    """bool [2 * space angles]: those of the row's and the column's angles that the geometry adapter sets."""
     count = round(config.geometry.share * config.space_angles) if config.geometry else 0
     return np.tile(np.arange(config.space_angles) >= config.space_angles - count, 2)
 

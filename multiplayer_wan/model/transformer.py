@@ -11,15 +11,16 @@ from diffsynth.models.wan_video_dit import WanModel, modulate, sinusoidal_embedd
 from einops import rearrange
 from torch import Tensor, nn
 
+from multiplayer_wan.model.adapters import adapters_of
+from multiplayer_wan.model.attention import EPS
 from multiplayer_wan.model.backends.gathered import GatheredAttention
-from multiplayer_wan.model.block import EPS, Block, BlockRunner, Context, History, Modulation
+from multiplayer_wan.model.backends.quantize import Quantization, quantize_weights
+from multiplayer_wan.model.block import Block, BlockRunner, Modulation
 from multiplayer_wan.model.config import ModelConfig
 from multiplayer_wan.model.controls import Controls
-from multiplayer_wan.model.backends.quantize import Quantization, quantize_weights
-from multiplayer_wan.model.adapters.geometry import GeometryAdapter
-from multiplayer_wan.model.plan import AttentionPlanner, Plan, plan_pass, plan_sight
-from multiplayer_wan.model.rope import apply_rope
-from multiplayer_wan.model.adapters.state_field import StateField
+from multiplayer_wan.model.device import pack_allocations
+from multiplayer_wan.model.kv_cache import Context, KVCache, LayerKV
+from multiplayer_wan.model.plan import AttentionPlanner, Plan, plan_pass
 
 TEXT_MULTIPLE = 64  # captions of similar length share a compiled graph
 
@@ -58,16 +59,13 @@ class Transformer(WanModel):
             has_image_input=False,
         )
         self.config = config
-        self.memory: Quantization = "full"
+        self.quantization: Quantization = "full"
         self.blocks.extend(Block(config, layer) for layer in range(config.layers))
-        self.local_hub_embed = nn.Parameter(torch.zeros(config.local_hubs, config.dim))
-        self.global_hub_embed = nn.Parameter(torch.zeros(config.global_hubs, config.dim))
-        if config.buttons:
-            self.keyboard_embedding = nn.Linear(config.buttons, config.dim)
-        if config.geometry:
-            self.geometry = GeometryAdapter(config)
-        if config.state_field:
-            self.state_field = StateField(config)
+        attached = []
+        for kind in adapters_of(config):
+            attached.append(adapter := kind(config))
+            adapter.attach(self)
+        self.adapters = tuple(attached)
         if not config.text_dim:
             del self.text_embedding
 
@@ -82,10 +80,29 @@ class Transformer(WanModel):
         autocast = kind != "meta" and torch.is_autocast_enabled(kind)
         return torch.get_autocast_dtype(kind) if autocast else self.head.head.weight.dtype
 
-    def shrink(self, memory: Quantization) -> None:
+    def start_from_nothing(self) -> None:
+        """For a model without trained weights: every block starts as the identity."""
+        outputs = [self.head.head]
+        for block in self.blocks:
+            outputs += [block.self_attn.o, block.ffn[2], *([block.cross_attn.o] if block.has_text else [])]
+        for weight in nn.ModuleList(outputs).parameters():
+            nn.init.zeros_(weight)
+        for adapter in self.adapters:
+            adapter.start_from_nothing(self)
+
+    @classmethod
+    def quantized(
+        cls, load: Callable[[], "Transformer"], quantization: Quantization, device: torch.device
+    ) -> "Transformer":
+        if quantization == "8-bit":  # before any weight is placed
+            pack_allocations(device)
+        (transformer := load()).quantize(quantization)
+        return transformer
+
+    def quantize(self, quantization: Quantization) -> None:
         """Once, for generating only."""
-        self.memory = memory
-        if memory != "full":
+        self.quantization = quantization
+        if quantization != "full":
             quantize_weights(self.blocks)
 
     def forward(
@@ -94,7 +111,7 @@ class Transformer(WanModel):
         timesteps: Tensor,
         plan: Plan,
         contexts: Sequence[Context],
-        keep: Callable[[int, History], None] | None = None,
+        keep: Callable[[int, LayerKV], None] | None = None,
         run_block: BlockRunner = Block.__call__,
     ) -> Tensor:
         """The prediction, shaped like `latents`. Each block's new keys and values are passed to `keep`."""
@@ -103,7 +120,9 @@ class Transformer(WanModel):
         x = modulate(self.head.norm(x), shift, scale)
         rows, patch = self.config.grid[0], self.config.patch
         out = rearrange(self.head.head(x), "b p f (r s) (i j c) -> b p c f (r i) (s j)", r=rows, i=patch, j=patch)
-        return out + self.state_field.detail(x, plan.field.pixels) if plan.field else out
+        for adapter in self.adapters:
+            out = adapter.predict(out, x, plan)
+        return out
 
     def run_blocks(
         self,
@@ -111,7 +130,7 @@ class Transformer(WanModel):
         timesteps: Tensor,
         plan: Plan,
         contexts: Sequence[Context],
-        keep: Callable[[int, History], None] | None,
+        keep: Callable[[int, LayerKV], None] | None,
         run_block: BlockRunner,
     ) -> tuple[Tensor, Tensor]:
         """The last block's tokens and the time embedding. Filling a cache needs no more than this."""
@@ -121,11 +140,9 @@ class Transformer(WanModel):
             latents = latents * ((1 - sigma) / ((1 - sigma) ** 2 + sigma**2))
         x = rearrange(latents.to(self.dtype), "b p c f (r i) (s j) -> b p f (r s) (c i j)", i=patch, j=patch)
         x = nn.functional.linear(x, self.patch_embedding.weight.flatten(1), self.patch_embedding.bias)
-        if plan.field:
-            x = x + plan.field.tokens
-        hubs = torch.cat([self.local_hub_embed, self.global_hub_embed]).to(x.dtype)[plan.hub_seed].repeat(len(x), 1, 1)
-        if plan.placed:
-            x, hubs = x + plan.placed.tokens, hubs + plan.placed.hubs
+        hubs = x.new_zeros(len(x), len(plan.hub_seed), x.shape[-1])
+        for adapter in self.adapters:
+            x, hubs = adapter.embed(self, x, hubs, plan)
 
         waves = sinusoidal_embedding_1d(self.freq_dim, timesteps.flatten()).to(self.dtype)
         time = self.time_embedding(waves).view(*timesteps.shape, 1, -1)
@@ -133,15 +150,15 @@ class Transformer(WanModel):
         modulation = Modulation(per_frame, per_frame[:, 0, plan.hub_clock, 0, :3])
 
         for layer, (block, context) in enumerate(zip(self.blocks, contexts, strict=True)):
-            x, hubs, history = run_block(block, x, hubs, modulation, plan, context)
+            x, hubs, fresh = run_block(block, x, hubs, modulation, plan, context)
             if keep:
-                keep(layer, history)
+                keep(layer, fresh)
         return x, time
 
     def predict(self, latents: Tensor, timesteps: Tensor, controls: Controls, text: Tensor | None = None) -> Tensor:
         """One pass over whole clips, with no cache. `text` is [B, P, tokens, text width]."""
         plan = self.plan(controls)
-        return self(latents, timesteps, plan, self.contexts(plan, text))
+        return self(latents, timesteps, plan, self.contexts(text))
 
     def plan(
         self,
@@ -150,31 +167,20 @@ class Transformer(WanModel):
         attention: AttentionPlanner = GatheredAttention.plan,
         own: range | None = None,
     ) -> Plan:
-        """All that a pass needs which does not depend on the noise, the drawn state included."""
-        plan = plan_pass(self.config, controls, past, self.device, self.dtype, attention, own)
-        controls = controls.of_views(own) if own else controls
-        if self.config.geometry:
-            placed, turn = self.geometry(controls, plan.rope)
-            plan = plan._replace(placed=placed, rope=turn)
-        if self.config.state_field:
-            plan = plan._replace(field=self.state_field(plan_sight(self.config, controls, self.device)))
+        """All that a pass needs which does not depend on the noise. Where views are split, it computes its `own`."""
+        past = controls.unseen(0) if past is None else past
+        ours, our_past = (one.of_views(own) if own else one for one in (controls, past))
+        plan = plan_pass(self.config, controls, past, ours, self.device, attention)
+        for adapter in self.adapters:
+            plan = adapter.plan(self, plan, ours, our_past)
         return plan
 
-    def contexts(self, plan: Plan, text: Tensor | None, histories: Sequence[History] | None = None) -> list[Context]:
+    def contexts(self, text: Tensor | None, cache: KVCache | None = None) -> list[Context]:
         """For passes in which each block works out its own text and button keys."""
-        shared = (*self.embed_text(text), self.embed_buttons(plan))
-        return [Context(*shared, histories[layer] if histories else None) for layer in range(len(self.blocks))]
+        tokens, bias = (None, None) if text is None else self.embed_text(text)
+        return [Context(cache.layers[layer] if cache else None, tokens, bias) for layer in range(len(self.blocks))]
 
-    def embed_text(self, embeddings: Tensor | None) -> tuple[Tensor | None, Tensor | None]:
+    def embed_text(self, embeddings: Tensor) -> tuple[Tensor, Tensor]:
         """Tokens [B * P, tokens, D] and their attention bias."""
-        if embeddings is None:
-            return None, None
         text = Text.fold(embeddings.to(self.device))
         return self.text_embedding(text.rows.to(self.dtype)), text.bias
-
-    def embed_buttons(self, plan: Plan) -> Tensor | None:
-        """Tokens [B * P * C, R, D]."""
-        if not self.config.buttons:
-            return None
-        tokens = self.keyboard_embedding(plan.buttons.held).unflatten(-1, (self.config.heads, -1))
-        return apply_rope(tokens, plan.buttons.turn).flatten(-2).flatten(0, 2)

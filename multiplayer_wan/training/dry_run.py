@@ -9,9 +9,9 @@ from multiplayer_wan.checkpoint.reading import read_description
 from multiplayer_wan.model.config import ModelConfig
 from multiplayer_wan.model.kv_cache import cache_slots
 from multiplayer_wan.model.transformer import Transformer
-from multiplayer_wan.training.results.dropped import dropped_parts
 from multiplayer_wan.training.network import choose_trained
 from multiplayer_wan.training.recipe import Stage
+from multiplayer_wan.training.results.dropped import dropped_parts
 from multiplayer_wan.training.run_folder import saved_step
 from multiplayer_wan.training.setup import Setup
 
@@ -50,7 +50,11 @@ def estimate(setup: Setup, processes: int) -> Estimate:
 
 
 def _activation_values(setup: Setup, stage: Stage) -> int:
-    recipe, config, page = setup.recipe, setup.config_at(stage.from_step), stage.page or stage.frames
+    recipe, config, page = (
+        setup.recipe,
+        setup.recipe.config_at(stage.from_step, setup.config),
+        stage.page or stage.frames,
+    )
     is_rollout = recipe.history == "rollout" and not setup.teacher
     page = config.chunk if setup.teacher or is_rollout else page
     passed = page * (1 + is_rollout)  # a rollout's pass also commits the chunk before

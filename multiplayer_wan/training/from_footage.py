@@ -7,8 +7,8 @@ import numpy as np
 
 from multiplayer_wan.checkpoint.folder import Manifest
 from multiplayer_wan.footage.episode import Episode, find_episodes
-from multiplayer_wan.footage.video.fit import Size, fit_game
 from multiplayer_wan.footage.segments import Segment, SegmentIndex, read_part, segment_path
+from multiplayer_wan.footage.video.fit import Size, fit_game
 from multiplayer_wan.model.config import ModelConfig
 from multiplayer_wan.training.recipe import FromFootage, Recipe
 from multiplayer_wan.training.run_folder import MODEL

@@ -1,11 +1,9 @@
 """The transformer, made ready for training: what learns, in which precision, and how its blocks run."""
 
 import json
-import re
 from collections.abc import Callable, Collection
 from contextlib import nullcontext
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -16,22 +14,20 @@ from multiplayer_wan.checkpoint.folder import Start, fingerprint
 from multiplayer_wan.checkpoint.hub import lasting_name
 from multiplayer_wan.checkpoint.reading import read_model
 from multiplayer_wan.errors import InputError
-from multiplayer_wan.model.backends.gathered import GatheredAttention
-from multiplayer_wan.model.block import Block, History
+from multiplayer_wan.model.adapters import owner
+from multiplayer_wan.model.adapters.base import has_part
 from multiplayer_wan.model.backends.compile import compiled
+from multiplayer_wan.model.backends.flex import FlexAttention
+from multiplayer_wan.model.backends.gathered import GatheredAttention
+from multiplayer_wan.model.block import Block
 from multiplayer_wan.model.controls import Controls
 from multiplayer_wan.model.device import can_compile, fastest_dtype, keep_freed_memory
-from multiplayer_wan.model.backends.flex import FlexAttention
-from multiplayer_wan.model.kv_cache import Ring
-from multiplayer_wan.model.adapters.state_field import StateField
+from multiplayer_wan.model.kv_cache import KVCache
 from multiplayer_wan.model.transformer import Transformer
 from multiplayer_wan.training.recipe import Recipe
 from multiplayer_wan.training.setup import Setup
 
-_SMALL_PARTS = r"\.cam_[qk]\.|hub_embed|keyboard_embedding|state_field|geometry"
-_TRAINED = {"all": "", "attention": rf"_attn\.|action_mlp|{_SMALL_PARTS}", "lora": rf"\.lora_|{_SMALL_PARTS}"}
-_LORA_BACKBONE = r"(self|cross)_attn\.[qkvo]|ffn\.[02]"
-_LORA_ACTIONS = r"action_(temporal|cross)_attn\.[qkvo]|action_mlp\.[13]"
+_BACKBONE_LORA = {"self_attn": "qkvo", "cross_attn": "qkvo", "ffn": "02"}
 
 
 def compute_dtype(recipe: Recipe, device: torch.device) -> torch.dtype:
@@ -43,15 +39,7 @@ def starting_transformer(setup: Setup) -> tuple[Transformer, set[str], Start | N
     torch.manual_seed(setup.recipe.seed)
     if not setup.recipe.start:
         transformer = Transformer(setup.config)
-        for name, weight in transformer.named_parameters():
-            if name.startswith("geometry."):  # it sets its own start
-                continue
-            if re.search(r"(\.o|ffn\.2|head\.head|to_pixels)\.(weight|bias)", name):  # a block starts as the identity
-                nn.init.zeros_(weight)
-            elif "hub_embed" in name:
-                nn.init.normal_(weight)
-        if setup.config.geometry:
-            transformer.geometry.favour_same_place(transformer.blocks)
+        transformer.start_from_nothing()
         return transformer, set(), None
     start = read_model(setup.recipe.start, plain_wan=True)
     weights, fresh = adapt(start, setup.config, setup.game)
@@ -61,14 +49,23 @@ def starting_transformer(setup: Setup) -> tuple[Transformer, set[str], Start | N
     return transformer, fresh, Start(source=lasting_name(setup.recipe.start), fingerprint=fingerprint(start.weights))
 
 
+def _learns(name: str, train: str) -> bool:
+    adapter = owner(name)
+    if train == "lora":
+        return ".lora_" in name or (adapter is not None and not has_part(name, adapter.lora_layers))
+    return train == "all" or adapter is not None or has_part(name, ("self_attn", "cross_attn"))
+
+
 def choose_trained(transformer: Transformer, recipe: Recipe, fresh: Collection[str]) -> str | None:
     """Adds LoRA if the recipe asks for it, and returns PEFT's settings for it. New weights are always trained whole."""
     settings = None
     if recipe.train == "lora":
         import peft
 
-        targets = _LORA_BACKBONE if any("action_" in key for key in fresh) else f"{_LORA_BACKBONE}|{_LORA_ACTIONS}"
-        pattern = rf"blocks\.\d+\.({targets})"
+        layers = dict(_BACKBONE_LORA)
+        for adapter in transformer.adapters:
+            layers |= {} if any(has_part(key, adapter.lora_layers) for key in fresh) else adapter.lora_layers
+        pattern = rf"blocks\.\d+\.({'|'.join(f'{part}[.]{name}' for part in layers for name in layers[part])})"
         lora = peft.LoraConfig(r=recipe.lora.rank, lora_alpha=recipe.lora.alpha, target_modules=pattern)
         peft.inject_adapter_in_model(lora, nn.ModuleDict({"blocks": transformer.blocks}))
         for layer in transformer.modules():
@@ -79,8 +76,8 @@ def choose_trained(transformer: Transformer, recipe: Recipe, fresh: Collection[s
     if unknown := set(recipe.also_train) - set(modules):
         raise InputError(f"also_train: the model has no '{min(unknown)}', only {', '.join(modules)}")
     for name, weight in transformer.named_parameters():
-        learns = name in fresh or name.split(".")[0] in recipe.also_train or re.search(_TRAINED[recipe.train], name)
-        weight.requires_grad_(weight.numel() > 0 and bool(learns))
+        learns = name in fresh or name.split(".")[0] in recipe.also_train or _learns(name, recipe.train)
+        weight.requires_grad_(weight.numel() > 0 and learns)
     return settings
 
 
@@ -104,10 +101,9 @@ class Network(nn.Module):
                 block.camera_dropout.p = recipe.camera_dropout
             if compile:
                 block.forward = partial(compiled(Block.forward, fullgraph=device.type == "cuda"), block)
-        if compile and transformer.config.state_field:
-            field: Any = transformer.state_field
-            field.forward = partial(compiled(StateField.forward), field)
-            field.detail = partial(compiled(StateField.detail), field)
+        for adapter in transformer.adapters if compile else ():
+            for method in adapter.compiled:
+                setattr(adapter, method, partial(compiled(getattr(type(adapter), method)), adapter))
         for part in (*transformer.blocks, self):  # block by block, so that no process ever holds all of a sharded model
             self._place(part, shard)
 
@@ -117,15 +113,16 @@ class Network(nn.Module):
         timesteps: Tensor,
         controls: Controls,
         text: Tensor | None,
-        ring: Ring | None = None,
-        keep: Callable[[int, History], None] | None = None,
+        cache: KVCache | None = None,
+        keep: bool = False,
     ) -> Tensor:
+        """With `keep`, the cache is given this pass's keys and values."""
         transformer = self.transformer
         saving = torch.autograd.graph.save_on_cpu(pin_memory=True) if self._offload else nullcontext()
         with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32), saving:
-            plan = transformer.plan(controls, ring.controls if ring else None, self._attention)
-            contexts = transformer.contexts(plan, text, ring.histories if ring else None)
-            return transformer(latents, timesteps, plan, contexts, keep, self._run_block)
+            plan = transformer.plan(controls, cache.controls if cache else None, self._attention)
+            kept = cache.keep if cache and keep else None
+            return transformer(latents, timesteps, plan, transformer.contexts(text, cache), kept, self._run_block)
 
     def _place(self, part: nn.Module, shard: bool) -> None:
         """Weights that learn are kept in float32, the others in the precision of the products."""

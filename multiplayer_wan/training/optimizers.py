@@ -1,18 +1,25 @@
 """The weights that learn, with their optimisers and their moving average: all that a run must save to go on exactly."""
 
-import re
 from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
 from torch.distributed.tensor import DTensor, distribute_tensor
 
+from multiplayer_wan.model.adapters import owner
+from multiplayer_wan.model.adapters.base import Adapter, has_part
 from multiplayer_wan.training.recipe import Run
 
 
 def whole(tensor: Tensor) -> Tensor:
     """Gathers a sharded tensor, for which every process must call it."""
     return (tensor.full_tensor() if isinstance(tensor, DTensor) else tensor).detach()
+
+
+def gathered(tensors: Mapping[str, Tensor], is_main: bool, dtype: torch.dtype | None = None) -> dict[str, Tensor]:
+    """Whole, on the main process's host; empty elsewhere."""
+    pairs = ((name, whole(tensor)) for name, tensor in tensors.items())
+    return {name: tensor.to("cpu", dtype) for name, tensor in pairs if is_main}
 
 
 def _placed_like(tensor: Tensor, like: Tensor) -> Tensor:
@@ -26,12 +33,13 @@ class Optimizers:
         self._recipe = recipe
         self.weights = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
         self.average = {name: weight.detach().clone() for name, weight in self.weights.items() if recipe.ema}
-        matrices = {
-            name: weight
-            for name, weight in self.weights.items()
-            if recipe.muon_rate and name.startswith("blocks.") and weight.ndim == 2 and ".cam_" not in name
-        }
-        tables = {name: weight for name, weight in self.weights.items() if re.search(r"field\.(memory|cards)", name)}
+        tables, matrices = {}, {}
+        for name, weight in self.weights.items():
+            adapter = owner(name) or Adapter
+            if has_part(name, adapter.tables):
+                tables[name] = weight
+            elif recipe.muon_rate and name.startswith("blocks.") and weight.ndim == 2 and adapter.suits_muon:
+                matrices[name] = weight
         others = {name: weight for name, weight in self.weights.items() if name not in matrices | tables}
         adam = torch.optim.AdamW(others.items(), recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True)
         self._optimizers: list[tuple[torch.optim.Optimizer, float]] = [(adam, recipe.learning_rate)]
@@ -44,6 +52,10 @@ class Optimizers:
             muon = torch.optim.Muon(matrices.items(), recipe.muon_rate, recipe.weight_decay)
             self._optimizers.append((muon, recipe.muon_rate))
 
+    @property
+    def result(self) -> dict[str, Tensor]:
+        return self.weights | self.average
+
     def clip_gradients(self) -> Tensor:
         """Returns their norm before clipping."""
         return whole(torch.nn.utils.clip_grad_norm_(self.weights.values(), self._recipe.gradient_clip))
@@ -54,7 +66,7 @@ class Optimizers:
             optimizer.param_groups[0]["lr"] = rate * self._recipe.rate_factor(step)
             optimizer.step()
             optimizer.zero_grad()
-        if self.average:  # short memory at first, or the starting weights would linger
+        if self.average:  # a short average at first, or the starting weights would linger
             decay = min(self._recipe.ema, (step + 1) / (step + 10))
             torch._foreach_lerp_(list(self.average.values()), list(self.weights.values()), 1 - decay)
 

@@ -17,6 +17,7 @@ from pydantic import (
 
 from multiplayer_wan.checkpoint.hub import SHIPPED
 from multiplayer_wan.errors import InputError
+from multiplayer_wan.model.config import ModelConfig
 from multiplayer_wan.settings import Settings, read_yaml
 from multiplayer_wan.training.run_folder import legacy_settings
 from multiplayer_wan.world.game import MAX_PLAYERS
@@ -178,6 +179,9 @@ class Recipe(Run):
         if self.shard and self.muon_rate:
             raise ValueError("muon_rate needs whole matrices, so it cannot be used with shard")
         return self
+
+    def config_at(self, step: int, config: ModelConfig) -> ModelConfig:
+        return config.replace(window=self.stage_at(step).window or config.window)
 
     def stage_at(self, step: int) -> Stage:
         return [stage for stage in self.curriculum if stage.from_step <= step][-1]

@@ -65,7 +65,8 @@ def _metadata(out: Path) -> dict[str, str]:
 
 @contextmanager
 def claimed(recipe: "Run") -> Iterator[None]:
-    """Holds the folder against other runs."""
+    """Holds the folder against other runs, and refuses one that holds anything else."""
+    saved_step(recipe)
     recipe.out.mkdir(parents=True, exist_ok=True)
     try:
         lock = FileLock(recipe.out / ".lock").acquire(blocking=False)

@@ -11,14 +11,14 @@ from multiplayer_wan.checkpoint.reading import read_description
 from multiplayer_wan.checkpoint.wan import WAN
 from multiplayer_wan.errors import InputError
 from multiplayer_wan.footage.episode import Episode, find_episodes
-from multiplayer_wan.footage.video.fit import fit_game
 from multiplayer_wan.footage.identity import fingerprint
 from multiplayer_wan.footage.layout import episode_name
 from multiplayer_wan.footage.segments import Encoding, Segment, SegmentIndex, read_part, segment_path
+from multiplayer_wan.footage.video.fit import fit_game
 from multiplayer_wan.model.config import ModelConfig
 from multiplayer_wan.training.from_footage import derived_settings
 from multiplayer_wan.training.recipe import Recipe, Run
-from multiplayer_wan.training.objectives.student import student_config, student_game, teacher_config
+from multiplayer_wan.training.student import student_config, student_game, teacher_config
 from multiplayer_wan.world.game import Game
 from multiplayer_wan.world.level import Level
 
@@ -99,9 +99,6 @@ class Setup:
     def is_guided(self) -> bool:
         """Whether clips that have captions need the negative prompt too."""
         return bool(self.teacher and self.teacher.text_dim and self.teacher.guidance != 1)
-
-    def config_at(self, step: int) -> ModelConfig:
-        return self.config.replace(window=self.recipe.stage_at(step).window or self.config.window)
 
 
 def _inherited(recipe: Recipe, start: Manifest | None) -> dict[str, Any]:

@@ -152,9 +152,9 @@ def simulator(
 
     Example: mpwan bench simulator --players 20
     """
+    from multiplayer_wan.benchmarks.simulator import bench_simulator
     from multiplayer_wan.checkpoint.folder import read_level
     from multiplayer_wan.checkpoint.hub import SMALL_MODEL, locate
-    from multiplayer_wan.benchmarks.simulator import bench_simulator
     from multiplayer_wan.world.simulator import Simulator
 
     folder = locate(SMALL_MODEL, [])

@@ -82,9 +82,9 @@ def label(
 
     Example: mpwan label recordings --out data/labelled --judges arena-small
     """
-    from multiplayer_wan.measures.judges.files import read_judges
     from multiplayer_wan.evaluation.label import label
     from multiplayer_wan.footage.importers.job import ImportJob
+    from multiplayer_wan.measures.judges.files import read_judges
     from multiplayer_wan.model.device import choose_device
 
     job = ImportJob(str(source), out, report=typer.echo)

@@ -86,7 +86,7 @@ def replay(
     from multiplayer_wan import WorldModel
     from multiplayer_wan.footage.episode import Episode, find_episodes
     from multiplayer_wan.footage.preview.view import write_view
-    from multiplayer_wan.generation.renderer import Sampling
+    from multiplayer_wan.generation.options import Sampling
     from multiplayer_wan.play.server.recording import NOTES, finish
 
     episodes = [episode for episode in find_episodes(matches) if (episode / NOTES).exists()]

@@ -39,10 +39,10 @@ def train(
 
     from accelerate import PartialState
 
-    from multiplayer_wan.training import loop
+    from multiplayer_wan.training import video_run
     from multiplayer_wan.training.results.keeping import kept_scores
 
-    outcome, processes = loop.train(settings), PartialState()
+    outcome, processes = video_run.train(settings), PartialState()
     if outcome.losses:
         waiting = outcome.loader_seconds / outcome.step_seconds
         processes.print(
@@ -57,8 +57,7 @@ def train(
 
 
 def _train_small(values: dict, path: Path, dry_run: bool) -> None:
-    from multiplayer_wan.training.objectives import judges
-    from multiplayer_wan.training.objectives import simulator
+    from multiplayer_wan.training.objectives import judges, simulator
 
     kinds: dict[str, Any] = {
         "simulator": (simulator.SimulatorRecipe, simulator.describe, simulator.train_simulator),

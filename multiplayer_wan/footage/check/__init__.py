@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from multiplayer_wan.errors import InputError
+from multiplayer_wan.footage.check.ground import Ground
+from multiplayer_wan.footage.check.motion import Motion
 from multiplayer_wan.footage.clock import wrapped
 from multiplayer_wan.footage.episode import Episode
-from multiplayer_wan.footage.check.ground import Ground
 from multiplayer_wan.footage.layout import episode_name
-from multiplayer_wan.footage.check.motion import Motion
 from multiplayer_wan.footage.ticks import TURNS
 
 LENGTH_TOLERANCE_SECONDS = 0.25

@@ -8,13 +8,12 @@ import numpy as np
 import pandas as pd
 
 from multiplayer_wan.errors import InputError
-from multiplayer_wan.footage.video import ffmpeg
 from multiplayer_wan.footage.episode_writer import write_episode
-from multiplayer_wan.footage.video.fit import Size, fit_frames, fit_game
 from multiplayer_wan.footage.layout import refuse_player_count
 from multiplayer_wan.footage.table import column_name, numbers, source_of
 from multiplayer_wan.footage.ticks import align, refuse_mixed_poses
-from multiplayer_wan.footage.video import VideoWriter
+from multiplayer_wan.footage.video import VideoWriter, ffmpeg
+from multiplayer_wan.footage.video.fit import Size, fit_frames, fit_game
 from multiplayer_wan.world.game import Game
 
 

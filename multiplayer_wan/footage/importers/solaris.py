@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from multiplayer_wan.errors import InputError
-from multiplayer_wan.footage.video.ffmpeg import probe
 from multiplayer_wan.footage.importers import ImportJob, Pictures, SourcePlayer, importer
 from multiplayer_wan.footage.layout import find_files
 from multiplayer_wan.footage.table import numbers, refuse_rows, require_columns
 from multiplayer_wan.footage.video import VideoReader
+from multiplayer_wan.footage.video.ffmpeg import probe
 from multiplayer_wan.world.game import Body, Camera, Game
 
 KEYS = ("forward", "back", "left", "right", "jump", "sprint", "sneak", "attack", "use")

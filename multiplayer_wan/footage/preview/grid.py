@@ -8,9 +8,19 @@ import numpy as np
 from PIL import Image, ImageColor
 
 from multiplayer_wan.footage.preview import drawing
-from multiplayer_wan.footage.preview.drawing import BACKGROUND, BRIGHT, FAINT, MUTED, PANEL, chip, mix, text_width, write
-from multiplayer_wan.footage.video.fit import Size, fit_frames
+from multiplayer_wan.footage.preview.drawing import (
+    BACKGROUND,
+    BRIGHT,
+    FAINT,
+    MUTED,
+    PANEL,
+    chip,
+    mix,
+    text_width,
+    write,
+)
 from multiplayer_wan.footage.preview.minimap import Minimap
+from multiplayer_wan.footage.video.fit import Size, fit_frames
 from multiplayer_wan.world.game import Game
 from multiplayer_wan.world.groups import slot_count
 from multiplayer_wan.world.state import Actions, States

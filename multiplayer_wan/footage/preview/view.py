@@ -8,10 +8,10 @@ import numpy as np
 from tqdm import tqdm
 
 from multiplayer_wan.errors import InputError
-from multiplayer_wan.footage.video.background import in_background
 from multiplayer_wan.footage.episode import Episode
 from multiplayer_wan.footage.preview.grid import Grid
 from multiplayer_wan.footage.video import VideoWriter
+from multiplayer_wan.footage.video.background import in_background
 from multiplayer_wan.world.groups import GroupTracker
 from multiplayer_wan.world.sight_groups import groups_by_sight
 from multiplayer_wan.world.state import States

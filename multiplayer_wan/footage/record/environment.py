@@ -11,12 +11,11 @@ from pydantic import Field
 from tqdm import tqdm
 
 from multiplayer_wan.errors import InputError
-from multiplayer_wan.footage.video import ffmpeg
 from multiplayer_wan.footage.episode_writer import EpisodeWriter, refuse_other_game, write_episode
 from multiplayer_wan.footage.record.recordable import ByAgent, Recordable, load_maker
 from multiplayer_wan.footage.record.spaces import name_inputs, split_action
 from multiplayer_wan.footage.ticks import MAX_SECONDS, POSE, align, refuse_mixed_poses
-from multiplayer_wan.footage.video import VideoWriter
+from multiplayer_wan.footage.video import VideoWriter, ffmpeg
 from multiplayer_wan.settings import Settings
 from multiplayer_wan.world.game import MAX_PLAYERS, Game
 

@@ -9,11 +9,11 @@ from pydantic import Field, PositiveFloat
 from torch import Tensor, nn
 
 from multiplayer_wan.errors import InputError
-from multiplayer_wan.footage.video.fit import fit_frames
 from multiplayer_wan.footage.truth import fit_boxes
+from multiplayer_wan.footage.video.fit import fit_frames
 from multiplayer_wan.measures.judges.detector import Detector, Sightings, match, peaks
-from multiplayer_wan.model.device import fastest_dtype
 from multiplayer_wan.measures.judges.probe import Probe
+from multiplayer_wan.model.device import fastest_dtype
 from multiplayer_wan.settings import Settings
 from multiplayer_wan.world.game import Game
 

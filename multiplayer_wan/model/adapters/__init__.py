@@ -1,41 +1,44 @@
-"""Which weights are adapters, and what they start as."""
+"""The adapters, one to a file, and the list that finds them. `base.Adapter` says how to write one."""
 
-import re
 from collections.abc import Mapping
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-_ADAPTER = re.compile(r"action_|\.cam_[qk]\.|hub_embed|keyboard_embedding|geometry|state_field")
-HUB_SEED_SCALE = 0.02
-_COPY_OF = {"action_temporal_attn": "self_attn", "action_cross_attn": "cross_attn"}
+from multiplayer_wan.errors import InputError
+from multiplayer_wan.model.adapters.actions import ActionAdapter
+from multiplayer_wan.model.adapters.base import Adapter, has_part
+from multiplayer_wan.model.adapters.camera import CameraAdapter
+from multiplayer_wan.model.adapters.geometry import GeometryAdapter
+from multiplayer_wan.model.adapters.hubs import HubAdapter
+from multiplayer_wan.model.adapters.state_field import StateField
+from multiplayer_wan.model.config import ModelConfig
+
+_ADAPTERS = {kind.name: kind for kind in (CameraAdapter, ActionAdapter, HubAdapter, GeometryAdapter, StateField)}
 
 
-def is_adapter(key: str) -> bool:
-    """False for the weights of Wan's own backbone."""
-    return _ADAPTER.search(key) is not None
+def register(adapter: type[Adapter]) -> type[Adapter]:
+    """A class decorator, after which a model's `adapters` setting can name it."""
+    _ADAPTERS[adapter.name] = adapter
+    return adapter
 
 
-def fresh_weights(expected: Mapping[str, Tensor], backbone: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Starting values for the adapters among `expected`, with which actions and cameras have no effect yet.
+def adapters_of(config: ModelConfig) -> list[type[Adapter]]:
+    if unknown := set(config.adapters) - set(_ADAPTERS):
+        raise InputError(f"the model has the adapter '{min(unknown)}'; import the module that registers it first")
+    return [adapter for adapter in _ADAPTERS.values() if adapter.is_used(config)]
 
-    The action attentions are copies of the block's own with a zero output; camera maps are zero. Hub seeds
-    differ, or hubs that share a clock would stay copies of each other however long they trained.
-    """
-    dtype = backbone["head.head.weight"].dtype
-    fresh = {}
-    for key, like in expected.items():
-        if not is_adapter(key):
-            continue
-        original = re.sub("|".join(_COPY_OF), lambda name: _COPY_OF[name[0]], key)
-        if "hub_embed" in key:
-            fresh[key] = HUB_SEED_SCALE * torch.randn(like.shape, dtype=dtype)
-        elif re.search(r"\.o\.|\.cam_|geometry\.(to_|gain)|state_field\.(to_|memory|cards)", key):
-            fresh[key] = torch.zeros(like.shape, dtype=dtype)
-        elif original in backbone:
-            fresh[key] = backbone[original].clone()
-        elif like.ndim == 2:
-            fresh[key] = nn.init.xavier_uniform_(torch.empty(like.shape, dtype=dtype))
-        else:  # a norm's scale or a bias
-            fresh[key] = torch.full(like.shape, key.endswith("weight"), dtype=dtype)
-    return fresh
+
+def owner(key: str) -> type[Adapter] | None:
+    """The adapter that a weight belongs to; None for Wan's own backbone."""
+    return next((one for one in _ADAPTERS.values() if key.split(".")[0] == one.name or has_part(key, one.parts)), None)
+
+
+def fresh_weights(expected: Mapping[str, Tensor], trained: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Starting values for the adapters' weights among `expected`."""
+    dtype = trained["head.head.weight"].dtype
+    return {
+        key: adapter.fresh_weight(key, torch.empty(like.shape, dtype=dtype), trained)
+        for key, like in expected.items()
+        if (adapter := owner(key))
+    }

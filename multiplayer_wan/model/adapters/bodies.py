@@ -13,8 +13,8 @@ from torch import Tensor
 
 from multiplayer_wan.world.game import Game
 
-CARD_BOTTOM, CARD_TOP = -0.15, 1.15  # in body heights: room for a weapon and a stride
-CARD_CORE = 0.5  # of the card's width; a farther player's core is drawn in front of a nearer one's empty margin
+BILLBOARD_BOTTOM, BILLBOARD_TOP = -0.15, 1.15  # in body heights: room for a weapon and a stride
+BILLBOARD_CORE = 0.5  # of the board's width; a farther player's core is drawn in front of a nearer one's empty margin
 FOOTPRINT_MARGIN = 1.5  # times the body's length and width: room for wheels, limbs and smoothed edges
 FAR = 1000.0
 
@@ -24,15 +24,15 @@ class Shape(NamedTuple):
 
     is_top_down: bool
     shows_self: bool
-    card_width: float  # in body heights
+    board_width: float  # in body heights
     footprint: tuple[float, float]
 
     @classmethod
     def of(cls, game: Game) -> Self:
         body, metres = game.body_or_person, game.metres_per_unit
         length, width = body.footprint
-        card_width = max(1.0, math.hypot(length, width) / body.height) if body.length else 1.0
-        return cls(game.camera.is_top_down, game.camera.has_own_body, card_width, (length * metres, width * metres))
+        board_width = max(1.0, math.hypot(length, width) / body.height) if body.length else 1.0
+        return cls(game.camera.is_top_down, game.camera.has_own_body, board_width, (length * metres, width * metres))
 
 
 class Sight(NamedTuple):
@@ -58,7 +58,7 @@ class Cameras(NamedTuple):
     eye: Tensor  # [N, 3]
     newness: Tensor  # [N]
     ahead: Tensor  # [N, 2], level
-    cards: Tensor  # [N, P, 5 + looks]: distance, out of sight if not drawn; three terms that place it; facing
+    boards: Tensor  # [N, P, 5 + looks]: distance, out of sight if not drawn; three terms that place it; facing
     surface: Tensor  # [N, X], or [N, 0] without a level
 
     @classmethod
@@ -89,9 +89,9 @@ class Cameras(NamedTuple):
                 sideways * scale,
                 offset[..., 2] * scale,
             ]
-        cards = torch.cat([torch.stack([*terms, facing], -1), sight.looks[:, :, None].expand(*facing.shape, -1)], -1)
+        boards = torch.cat([torch.stack([*terms, facing], -1), sight.looks[:, :, None].expand(*facing.shape, -1)], -1)
         surface = sight.viewers[..., None][..., :0] if sight.surface is None else sight.surface
-        parts = (bases.unflatten(-1, (3, 3)), eye, newness[..., 0], ahead, cards, surface)
+        parts = (bases.unflatten(-1, (3, 3)), eye, newness[..., 0], ahead, boards, surface)
         return cls(*(part.transpose(1, 2).flatten(0, 2) for part in parts))
 
 
@@ -100,7 +100,7 @@ class Covered(NamedTuple):
 
     mask: Tensor  # bool [N * X]
     where: Tensor | None  # [K]; None for all
-    u: Tensor  # [K], from -0.5 to 0.5 over the card
+    u: Tensor  # [K], from -0.5 to 0.5 over the board
     v: Tensor
     side: Tensor  # [K]: the angle from which the body is seen
     features: list[Tensor]  # [K] each
@@ -118,18 +118,18 @@ def _is_sparse(rays: Tensor) -> bool:
     return not (rays.is_cuda or torch.compiler.is_compiling())
 
 
-def _crossing(card: Tensor, across: Tensor, rise: Tensor, width: float) -> tuple[Tensor, Tensor]:
-    """Where a ray crosses a card [terms, ...], from -0.5 to 0.5 over it. That is linear in the ray's two slopes."""
-    height = CARD_TOP - CARD_BOTTOM
-    u = torch.addcmul(-card[2] / width, card[1] / width, across)
-    return u, torch.addcmul(-(card[3] + CARD_BOTTOM) / height - 0.5, card[1] / height, rise)
+def _crossing(board: Tensor, across: Tensor, rise: Tensor, width: float) -> tuple[Tensor, Tensor]:
+    """Where a ray crosses a board [terms, ...], from -0.5 to 0.5 over it. That is linear in the ray's two slopes."""
+    height = BILLBOARD_TOP - BILLBOARD_BOTTOM
+    u = torch.addcmul(-board[2] / width, board[1] / width, across)
+    return u, torch.addcmul(-(board[3] + BILLBOARD_BOTTOM) / height - 0.5, board[1] / height, rise)
 
 
 def _covered(
-    order: Tensor, limit: int, cards: Tensor, values: list[Tensor]
+    order: Tensor, limit: int, boards: Tensor, values: list[Tensor]
 ) -> tuple[Tensor, Tensor | None, Tensor, Tensor]:
-    """The pixels whose `order` [N, X] is below the limit; with their cards, by its remainder, and their `values`."""
-    players = cards.shape[2]
+    """The pixels whose `order` [N, X] is below the limit; with their boards, by its remainder, and their `values`."""
+    players = boards.shape[2]
     mask, view = (order < limit).flatten(), torch.arange(len(order), device=order.device)[:, None]
     of_pixels = torch.stack([order, view.expand_as(order), *values]).flatten(1)
     where = mask.nonzero()[:, 0] if _is_sparse(order) else None
@@ -137,7 +137,7 @@ def _covered(
     return (
         mask,
         where,
-        cards.flatten(1)[:, of_pixels[1].long() * players + of_pixels[0].long() % players],
+        boards.flatten(1)[:, of_pixels[1].long() * players + of_pixels[0].long() % players],
         of_pixels[2:],
     )
 
@@ -147,40 +147,40 @@ def billboards(cameras: Cameras, rays: Tensor, depth: Tensor, shape: Shape) -> C
     ahead = cameras.ahead.T[..., None]
     pace = dot(ahead, rays).clamp(min=1e-3)
     across, rise, reach = dot([ahead[1], -ahead[0]], rays) / pace, rays[2] / pace, depth * pace
-    cards = cameras.cards.take_along_dim(cameras.cards[..., :1].argsort(1), 1).permute(2, 0, 1)  # nearest first
+    boards = cameras.boards.take_along_dim(cameras.boards[..., :1].argsort(1), 1).permute(2, 0, 1)  # nearest first
     if _is_sparse(rays):
-        cards = cards[..., : max(1, int((cards[0] < FAR).sum(1).max()))]
-    players = cards.shape[2]
+        boards = boards[..., : max(1, int((boards[0] < FAR).sum(1).max()))]
+    players = boards.shape[2]
 
     # Axes are [N, P, X]. It is all float arithmetic, because a CPU is several times slower at masks.
-    u, v = (value.abs_() for value in _crossing(cards[..., None], across[:, None], rise[:, None], shape.card_width))
-    # A sprite's feet reach a little below the floor, so a surface just in front of the card does not hide it.
-    behind = cards[0, ..., None] - (reach * 1.1 - 0.3)[:, None]
+    u, v = (value.abs_() for value in _crossing(boards[..., None], across[:, None], rise[:, None], shape.board_width))
+    # A sprite's feet reach a little below the floor, so a surface just in front of the board does not hide it.
+    behind = boards[0, ..., None] - (reach * 1.1 - 0.3)[:, None]
     misses = torch.maximum(u, v).clamp_(min=behind).ge_(0.5)
     rank = torch.arange(players, device=u.device, dtype=u.dtype)[:, None]
-    order = u.gt_(CARD_CORE / 2).add_(misses, alpha=2).mul_(players).add_(rank).amin(1)
+    order = u.gt_(BILLBOARD_CORE / 2).add_(misses, alpha=2).mul_(players).add_(rank).amin(1)
 
-    mask, where, card, (across, rise, reach) = _covered(order, 2 * players, cards, [across, rise, reach])
-    clearance, facing = ((reach / card[0]).log() * 10).clamp(-1, 1), card[4]
-    features = [card[0].log() / 2, clearance, facing.cos(), facing.sin(), *card[5:]]
-    return Covered(mask, where, *_crossing(card, across, rise, shape.card_width), facing, features)
+    mask, where, board, (across, rise, reach) = _covered(order, 2 * players, boards, [across, rise, reach])
+    clearance, facing = ((reach / board[0]).log() * 10).clamp(-1, 1), board[4]
+    features = [board[0].log() / 2, clearance, facing.cos(), facing.sin(), *board[5:]]
+    return Covered(mask, where, *_crossing(board, across, rise, shape.board_width), facing, features)
 
 
 def footprints(cameras: Cameras, rays: Tensor, shape: Shape) -> Covered:
     """Each pixel shows the body whose middle it is nearest to, in that body's own lengths and widths."""
-    ahead, height, cards = cameras.ahead.T[..., None], cameras.eye[:, 2:], cameras.cards.permute(2, 0, 1)
+    ahead, height, boards = cameras.ahead.T[..., None], cameras.eye[:, 2:], cameras.boards.permute(2, 0, 1)
     up, right = dot(ahead, rays) * height, dot([ahead[1], -ahead[0]], rays) * height
 
-    def on_body(card: Tensor, up: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
-        x, y, cos, sin = right - card[2], up - card[1], card[4].cos(), card[4].sin()
+    def on_body(board: Tensor, up: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
+        x, y, cos, sin = right - board[2], up - board[1], board[4].cos(), board[4].sin()
         length, width = (FOOTPRINT_MARGIN * side for side in shape.footprint)
         return (x * sin - y * cos) / width, (x * cos + y * sin) / length
 
-    u, v = on_body(cards[..., None], up[:, None], right[:, None])
-    outwards, nearest = (torch.maximum(u.abs(), v.abs()) + cards[0, ..., None]).min(1)
-    players = cards.shape[2]
+    u, v = on_body(boards[..., None], up[:, None], right[:, None])
+    outwards, nearest = (torch.maximum(u.abs(), v.abs()) + boards[0, ..., None]).min(1)
+    players = boards.shape[2]
     order = (nearest + players * (outwards >= 0.5)).float()
-    mask, where, card, (up, right, outwards) = _covered(order, players, cards, [up, right, outwards])
+    mask, where, board, (up, right, outwards) = _covered(order, players, boards, [up, right, outwards])
     inside = ((0.5 - FOOTPRINT_MARGIN * outwards) * 10).clamp(-1, 1)
-    features = [card[3], inside, card[4].cos(), card[4].sin(), *card[5:]]
-    return Covered(mask, where, *on_body(card, up, right), torch.zeros_like(up), features)
+    features = [board[3], inside, board[4].cos(), board[4].sin(), *board[5:]]
+    return Covered(mask, where, *on_body(board, up, right), torch.zeros_like(up), features)

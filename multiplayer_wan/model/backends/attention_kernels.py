@@ -1,4 +1,4 @@
-"""Triton kernels for the two attentions that read the cache. The mask reaches them as data, from `tiles.py`."""
+"""Triton kernels for the two attentions that read the cache. The mask reaches them as data, from `tiled.py`."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""Training attention on a GPU: the mask as a block mask, which skips excluded blocks forwards and backwards."""
+"""Training attention on a GPU: the attention mask as a block mask, which skips excluded blocks forwards and backwards."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.attention.flex_attention import BlockMask, flex_attention
 
-from multiplayer_wan.model.backends.gathered import KeysValues, attend_along_time
+from multiplayer_wan.model.attention import KeysValues, attend_along_time
 from multiplayer_wan.model.mask import Layout, run_of_token, tile_cover
 
 BLOCK = 128

@@ -1,7 +1,4 @@
-"""Attention in plain PyTorch, for the CPU and for training.
-
-Queries, keys and values are [batch, tokens, heads, d] unless stated.
-"""
+"""Joint attention in plain PyTorch, for the CPU: each stream gathers the keys that the mask allows it."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -10,62 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from multiplayer_wan.model.attention import KeysValues, attend_along_time, attend_heads_first
 from multiplayer_wan.model.mask import Layout, run_of_token
 
 KEY_MULTIPLE = 32  # key lists are padded to this, so that more of them share a product
-FEW_PAIRS = 128  # of frames; up to here a matrix product would be mostly padding
-GPU_TILE = 128
 CPU_SCORES = 4_000_000  # one head's scores in a product that still fits the processor's cache
 CPU_GATHERED = 12_000_000  # values gathered at a time, likewise
-
-
-class KeysValues(NamedTuple):
-    keys: Tensor
-    values: Tensor
-
-
-def attend(q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
-    """Dense attention. `bias` [batch or 1, G, keys] is added to the logits of G equal, consecutive sets of queries."""
-    return _attend_heads_first(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), bias).transpose(1, 2)
-
-
-def _attend_heads_first(q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
-    """Tensors are [batch, heads, tokens, d]. A bias shorter than the keys applies to the last ones."""
-    sets, unbiased = bias.shape[1], k.shape[2] - bias.shape[2]
-    bias = bias.to(q.dtype)[:, None, :, None]
-    if q.is_cuda:
-        mask = F.pad(bias, (unbiased, 0)).expand(-1, -1, -1, q.shape[2] // sets, -1).flatten(2, 3)
-        return F.scaled_dot_product_attention(q, k, v, mask)
-    # PyTorch's fused CPU kernel runs at a third of the rate of these two products in bfloat16.
-    logits = (q * q.shape[-1] ** -0.5) @ k.mT
-    with torch.no_grad():  # adding a constant changes no gradient
-        logits.unflatten(2, (sets, -1))[..., unbiased:].add_(bias)
-    in_place = not (logits.requires_grad or torch.compiler.is_compiling())
-    return (torch.softmax(logits, -1, out=logits) if in_place else logits.softmax(-1, dtype=v.dtype)) @ v
-
-
-def attend_along_time(q: Tensor, fresh: KeysValues, past: KeysValues | None, bias: Tensor) -> Tensor:
-    """Each token reads the same place in other frames. Tensors are [views, frames, places * heads, d]."""
-    sources, scale = [past, fresh] if past else [fresh], q.shape[-1] ** -0.5
-    if torch.compiler.is_compiling() and bias.numel() <= FEW_PAIRS:  # fused into sweeps that read the cache in place
-        logits = torch.cat([(q[:, :, None].float() * k[:, None]).sum(-1) for k, _ in sources], 2)
-        weights = (logits * scale + bias[..., None]).softmax(2).split([k.shape[1] for k, _ in sources], 2)
-        parts = [(weight[..., None] * v[:, None]).sum(2) for weight, (_, v) in zip(weights, sources, strict=True)]
-        return sum(parts[1:], parts[0]).to(q.dtype)
-    # A GPU's fused kernels work in tiles of 128 keys, so several lanes share one, masked from each other.
-    room = max(1, GPU_TILE // bias.shape[1]) if q.is_cuda else 1
-    lanes = max(count for count in range(1, room + 1) if q.shape[2] % count == 0)
-    apart = torch.eye(lanes, device=q.device).log()
-
-    def packed(*parts: Tensor) -> Tensor:
-        return torch.cat([x.unflatten(2, (-1, lanes)).transpose(1, 2) for x in parts], 2).flatten(2, 3)
-
-    k, v = (packed(*parts) for parts in zip(*sources, strict=True))
-    out = _attend_heads_first(packed(q), k, v, (bias[:, None, :, None] + apart[:, None]).flatten(2).flatten(0, 1)[None])
-    return out.unflatten(2, (-1, lanes)).transpose(1, 2).flatten(2, 3)
 
 
 class Gather(NamedTuple):
@@ -92,9 +41,9 @@ def _key_lists(mask: np.ndarray, layout: Layout) -> dict[tuple[int, int], list[t
             always, ever = reads.all(0), reads.any(0)
             wanted = np.concatenate([np.flatnonzero(runs[key_run]) for runs in (always, ever & ~always)])
             keys = np.resize(wanted, -(-len(wanted) // KEY_MULTIPLE) * KEY_MULTIPLE)
-            mask = reads[:, key_run[keys]]
-            mask[:, len(wanted) :] = False
-            entry = (queries + sample * query_ends[-1], keys + sample * len(key_run), mask)
+            is_read = reads[:, key_run[keys]]
+            is_read[:, len(wanted) :] = False
+            entry = (queries + sample * query_ends[-1], keys + sample * len(key_run), is_read)
             lists[len(queries), len(keys)].append(entry)
     return lists
 
@@ -143,7 +92,7 @@ def _attend_gathered(gather: Gather, q: Tensor, *keys_and_values: Tensor) -> Ten
         gather.biases,
         strict=True,
     )
-    out = torch.cat([_attend_heads_first(*bucket).flatten(0, 2) for bucket in buckets])
+    out = torch.cat([attend_heads_first(*bucket).flatten(0, 2) for bucket in buckets])
     return out.index_select(0, gather.restore).view(q.shape)
 
 

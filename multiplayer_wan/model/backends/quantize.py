@@ -14,7 +14,7 @@ SIDE = 16  # a GPU's 8-bit products need sides that are multiples of this
 class Packed(NamedTuple):
     """Keys or values [..., d] in 8 bits, with a scale for each head of each token."""
 
-    levels: Tensor  # int8 [..., d]
+    values: Tensor  # int8 [..., d]
     scale: Tensor  # [..., 1]
 
     @classmethod
@@ -26,7 +26,7 @@ class Packed(NamedTuple):
 
 
 def unpacked(x: Tensor | Packed) -> Tensor:
-    return x if isinstance(x, Tensor) else x.levels * x.scale
+    return x if isinstance(x, Tensor) else x.values * x.scale
 
 
 def is_quantized(layer: nn.Module) -> bool:

@@ -1,4 +1,4 @@
-"""`rotation.norm_and_rope` as one Triton sweep, forward only. The compiler's takes four times as long."""
+"""`rope.norm_and_rope` as one Triton sweep, forward only. The compiler's takes four times as long."""
 
 from typing import Any
 

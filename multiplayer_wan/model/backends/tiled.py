@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
+from multiplayer_wan.model.attention import KeysValues
 from multiplayer_wan.model.backends import attention_kernels as kernels
-from multiplayer_wan.model.backends.gathered import KeysValues
 from multiplayer_wan.model.device import to_device
 from multiplayer_wan.model.mask import Layout, run_of_token, tile_cover
 

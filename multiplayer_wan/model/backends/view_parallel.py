@@ -16,10 +16,10 @@ import torch.distributed as dist
 from torch import Tensor
 
 from multiplayer_wan.errors import InputError
-from multiplayer_wan.model.backends.gathered import KeysValues
+from multiplayer_wan.model.attention import KeysValues
 from multiplayer_wan.model.device import choose_device, to_device
-from multiplayer_wan.model.plan import Attention, AttentionPlanner
 from multiplayer_wan.model.mask import Layout, run_of_token
+from multiplayer_wan.model.plan import Attention, AttentionPlanner
 
 
 @contextmanager
@@ -68,7 +68,7 @@ class ViewSplit(NamedTuple):
 class ViewParallelAttention:
     """Forward only."""
 
-    of_views: Attention  # its keys end with the remote_views'
+    of_views: Attention  # its keys end with the remote views'
     hub_bias: Tensor  # [B, 1, hub tokens, keys]: 0 at the keys that hubs read in this process
     view_tokens: int
     sending: Tensor  # own views, in the order of the processes that read them
@@ -76,7 +76,9 @@ class ViewParallelAttention:
     receive_counts: list[int]
 
     @classmethod
-    def plan(cls, mask: np.ndarray, time_bias: Tensor, layout: Layout, split: ViewSplit, inner: AttentionPlanner) -> Self:
+    def plan(
+        cls, mask: np.ndarray, time_bias: Tensor, layout: Layout, split: ViewSplit, inner: AttentionPlanner
+    ) -> Self:
         """`mask` and `layout` are the whole world's."""
         streams, players, frames, own = len(layout.sizes), layout.players, layout.frames, split.own
         past_runs = streams * layout.past_frames
@@ -99,7 +101,9 @@ class ViewParallelAttention:
         counted = np.concatenate([counted.repeat(layout.past_frames), counted.repeat(frames)])
         view_runs, device = len(own) * frames, time_bias.device
         hub_mask = (mask[:, view_runs:, : len(counted)] & counted)[:, run_of_token(local.query_sizes[view_runs:])]
-        hub_bias = to_device(hub_mask, device).index_select(2, to_device(run_of_token(local.key_sizes), device)).float().log()
+        hub_bias = (
+            to_device(hub_mask, device).index_select(2, to_device(run_of_token(local.key_sizes), device)).float().log()
+        )
         mask[:, view_runs:] = np.eye(mask.shape[1] - view_runs, len(keys), len(counted) - mask.shape[1] + view_runs)
         return cls(
             inner(mask, time_bias, replace(local, remote_views=len(remote_views))),

@@ -17,11 +17,11 @@ from aiohttp.http import HttpProcessingError
 from multiplayer_wan.generation.world_model import WorldModel
 from multiplayer_wan.play.server import protocol
 from multiplayer_wan.play.server.connection import Connection
-from multiplayer_wan.play.server.match_loop import STOP_SIGNALS, MatchLoop, Rules
 from multiplayer_wan.play.server.floor_plan import floor_plan
 from multiplayer_wan.play.server.gate import Gate
 from multiplayer_wan.play.server.keys import bindings
 from multiplayer_wan.play.server.match import SUITS, simulator_of
+from multiplayer_wan.play.server.match_loop import STOP_SIGNALS, MatchLoop, Rules
 from multiplayer_wan.play.server.protocol import Hello, Refusal
 from multiplayer_wan.play.server.recording import Notes, finish
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from multiplayer_wan.play.server.floor_plan import on_plan
-from multiplayer_wan.play.server.room import Room
 from multiplayer_wan.play.server.live_match import Frame
+from multiplayer_wan.play.server.room import Room
 from multiplayer_wan.world.simulator.config import SimulatorConfig
 
 

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from multiplayer_wan.generation.renderer import Sampling
+from multiplayer_wan.generation.options import Sampling
 from multiplayer_wan.generation.session import Views
 from multiplayer_wan.generation.world_model import WorldModel
 from multiplayer_wan.play.bots import Bots
-from multiplayer_wan.play.server.spectator_views import SpectatorViews
 from multiplayer_wan.play.server.match import Lineup, Match, Moment
-from multiplayer_wan.play.server.view_renderer import ViewRenderer, jpeg, length
 from multiplayer_wan.play.server.recording import Recording
+from multiplayer_wan.play.server.spectator_views import SpectatorViews
+from multiplayer_wan.play.server.view_renderer import ViewRenderer, jpeg, length
 
 Row = tuple[np.ndarray, Sequence[int]]  # the people's inputs [seats, columns], and their messages' numbers
 

@@ -14,15 +14,15 @@ from pydantic import Field
 
 from multiplayer_wan.errors import InputError, MpwanError
 from multiplayer_wan.generation.memory import check_fit
-from multiplayer_wan.generation.renderer import Sampling
+from multiplayer_wan.generation.options import Sampling
 from multiplayer_wan.generation.world_model import WorldModel
 from multiplayer_wan.play.bots import load_bots
 from multiplayer_wan.play.server.broadcast import Broadcast
+from multiplayer_wan.play.server.live_match import Row, Stage
 from multiplayer_wan.play.server.match import Lineup, Occupant, simulator_of
 from multiplayer_wan.play.server.protocol import MAX_SEATS
 from multiplayer_wan.play.server.recording import draw_missing, prepare_dataset
 from multiplayer_wan.play.server.room import Room
-from multiplayer_wan.play.server.live_match import Row, Stage
 from multiplayer_wan.settings import Settings
 
 Result = TypeVar("Result")

@@ -18,7 +18,7 @@ from multiplayer_wan.footage.episode import Episode
 from multiplayer_wan.footage.episode_writer import refuse_other_game, write_episode
 from multiplayer_wan.footage.ticks import POSE
 from multiplayer_wan.footage.video import VideoReader, VideoWriter
-from multiplayer_wan.generation.renderer import Sampling
+from multiplayer_wan.generation.options import Sampling
 from multiplayer_wan.generation.session import Views
 from multiplayer_wan.generation.world_model import WorldModel
 from multiplayer_wan.play.server.match import SUITS, Moment

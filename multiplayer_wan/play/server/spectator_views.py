@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 
 from multiplayer_wan.errors import InputError
-from multiplayer_wan.generation.renderer import Sampling
+from multiplayer_wan.generation.options import Sampling
 from multiplayer_wan.generation.session import Views
 from multiplayer_wan.generation.world_model import WorldModel
 from multiplayer_wan.play.server.match import Moment

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from multiplayer_wan.footage.scene import Scene
-from multiplayer_wan.generation.renderer import Sampling
+from multiplayer_wan.generation.options import Sampling
 from multiplayer_wan.generation.session import Session, Views
 from multiplayer_wan.generation.world_model import WorldModel
 from multiplayer_wan.play.server.match import SUITS, Moment, as_actions

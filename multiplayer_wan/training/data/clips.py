@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from multiplayer_wan.codecs.text import NEGATIVE_PROMPT, TEXT_LENGTH
 from multiplayer_wan.footage.segments import Segment, read_part, segment_path
 from multiplayer_wan.model.conditioning import Conditioner, shown
 from multiplayer_wan.model.controls import Controls
-from multiplayer_wan.codecs.text import NEGATIVE_PROMPT, TEXT_LENGTH
 from multiplayer_wan.training.data.encoding import read_caption, segments_folder
 from multiplayer_wan.training.setup import Setup
 from multiplayer_wan.world.relevance import Relevance

@@ -16,12 +16,12 @@ from multiplayer_wan.atomic import atomically
 from multiplayer_wan.checkpoint.folder import LEVEL
 from multiplayer_wan.checkpoint.wan import WanParts
 from multiplayer_wan.checkpoint.writing import write_tensors
+from multiplayer_wan.codecs.text import NEGATIVE_PROMPT
 from multiplayer_wan.errors import InputError
 from multiplayer_wan.footage.episode import Episode, find_episodes
 from multiplayer_wan.footage.layout import episode_name, visible
 from multiplayer_wan.footage.segments import Segment, SegmentIndex, segment_path
 from multiplayer_wan.model.device import fastest_dtype
-from multiplayer_wan.codecs.text import NEGATIVE_PROMPT
 from multiplayer_wan.training.processes import barrier
 from multiplayer_wan.training.setup import Setup
 from multiplayer_wan.world.sight import surfaces_seen

@@ -10,8 +10,8 @@ from tqdm import tqdm
 
 from multiplayer_wan.errors import InputError
 from multiplayer_wan.footage.episode import Episode
-from multiplayer_wan.footage.video.fit import Size
 from multiplayer_wan.footage.truth import heights, live_views, seen_boxes, sides
+from multiplayer_wan.footage.video.fit import Size
 from multiplayer_wan.measures.judges.detector import TALL
 
 CROP = 48  # pixels a side

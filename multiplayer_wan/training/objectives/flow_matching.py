@@ -1,52 +1,28 @@
-"""What the network is trained to do: flow matching, with a noise level for each chunk."""
+"""What the network is trained to do: flow matching, with a noise index for each chunk."""
 
-from collections.abc import Callable, Iterator
-from typing import NamedTuple, Protocol
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from diffsynth.diffusion.flow_match import FlowMatchScheduler
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
-from multiplayer_wan.generation.sampler import clean_estimate
-from multiplayer_wan.model.block import History
-from multiplayer_wan.codecs import stored_to_latents
+from multiplayer_wan.codecs.pixels import stored_to_latents
+from multiplayer_wan.generation.sampler import clean_estimate, per_view
 from multiplayer_wan.model.config import ModelConfig
-from multiplayer_wan.model.kv_cache import Ring
+from multiplayer_wan.model.kv_cache import KVCache
 from multiplayer_wan.training.data.clips import Batch
-from multiplayer_wan.training.recipe import Recipe
+from multiplayer_wan.training.objectives.video import VideoObjective
 
-LEVELS = 1000
+TIMESTEPS = 1000
 EDGE_FALLOFF = 16  # the edge loss is weighted by this power of sigma
 
-Forward = Callable[..., Tensor]  # `Network.forward`, through whatever shares it between processes
 
-
-class Objective(Protocol):
-    def losses(self, batch: Batch, config: ModelConfig, page: int | None) -> Iterator[Tensor]:
-        """Parts [B] that add up to each clip's loss. The loop runs each part's backward before it asks for the next."""
-        ...
-
-
-class HeldKeys:
-    """A pass's keys, kept out of the ring until its backward pass, which may read the ring again, is over."""
-
-    def __init__(self) -> None:
-        self._layers: dict[int, History] = {}
-
-    def __call__(self, layer: int, history: History) -> None:
-        self._layers[layer] = tree_map_only(Tensor, Tensor.detach, history)
-
-    def move_to(self, ring: Ring) -> None:
-        while self._layers:
-            ring.keep(*self._layers.popitem())
-        ring.advance()
-
-
-def noise_levels(shift: float) -> tuple[Tensor, Tensor]:
-    """Wan's training schedule: each level's sigma, and its weight in the loss."""
+def training_schedule(shift: float) -> tuple[Tensor, Tensor]:
+    """Wan's training schedule: each timestep's sigma, and its weight in the loss."""
     scheduler = FlowMatchScheduler("Wan")
-    scheduler.set_timesteps(LEVELS, training=True, shift=shift)
+    scheduler.set_timesteps(TIMESTEPS, training=True, shift=shift)
     return scheduler.sigmas, scheduler.linear_timesteps_weights
 
 
@@ -79,21 +55,19 @@ class _Clip(NamedTuple):
         return scored * self.weight / scored.sum((1, 2), keepdim=True).clamp(min=1)
 
 
-class FlowMatching:
-    """The network is shown (1 - sigma) x0 + sigma noise, and predicts x0 or the velocity, noise - x0.
+class FlowMatching(VideoObjective):
+    """The network is shown x = (1 - σ) x0 + σ ε. The loss is w(σ) |prediction - target|², for x0 or the velocity ε - x0.
 
     Chunks that stand as history are shown as sampling shows them: at the model's `history_noise` and, unless the
     recipe's `history` is the footage, with the network's own errors in them. The target is always the footage.
     """
 
-    def __init__(
-        self, network: Forward, recipe: Recipe, shift: float, device: torch.device, dtype: torch.dtype
-    ) -> None:
-        self._network, self._recipe, self._device, self._dtype = network, recipe, device, dtype
-        self._sigmas, self._weights = noise_levels(shift)
+    @cached_property
+    def _schedule(self) -> tuple[Tensor, Tensor]:
+        return training_schedule(self._config.shift)
 
     def losses(self, batch: Batch, config: ModelConfig, page: int | None) -> Iterator[Tensor]:
-        device, frames = self._device, len(batch.controls)
+        device, frames = self.network.device, len(batch.controls)
         draws = zip(*(self._draw(seed, config, frames) for seed in batch.seeds), strict=True)
         sigma, is_clean, weight = (torch.stack(column).to(device)[:, None] for column in draws)
         clip = _Clip(
@@ -105,35 +79,32 @@ class FlowMatching:
             present_views(batch, config).to(device),
             [torch.Generator(device).manual_seed(seed) for seed in batch.seeds],
         )
-        return self._rollout(clip) if self._recipe.history == "rollout" else self._pages(clip, page or frames)
+        return self._rollout(clip) if self.recipe.history == "rollout" else self._pages(clip, page or frames)
 
     def _pages(self, clip: _Clip, page: int) -> Iterator[Tensor]:
-        """Diffusion forcing, a page at a time. Later pages read earlier ones' keys but send them no gradient."""
+        """A page at a time. Later pages read earlier ones' keys but send them no gradient."""
         batch, config, frames = clip.batch, clip.config, len(clip.batch.controls)
         share, shown = (
             clip.shares((clip.sigma > 0) & ~clip.is_clean),
             clip.sigma.masked_fill(clip.is_clean, config.history_noise),
         )
-        ring = Ring(config, batch.controls[:page], self._device, self._dtype) if page < frames else None
-        held = HeldKeys() if ring else None
+        cache = self._cache(clip, page) if page < frames else None
         for first in range(0, frames, page):
             span = slice(first, first + page)
             controls, sigma = batch.controls[span], clip.sigma[..., span]
             latents = footage = clip.footage(span)
             noise = clip.noise(footage)
-            if ring:
-                ring.begin(controls)
-            if self._recipe.history == "resampled" and self._recipe.clean_chunks:
+            if cache:
+                cache.begin(controls)
+            if self.recipe.history == "resampled" and self.recipe.clean_chunks:
                 noisy = clip.noised(footage, clip.noise(footage), sigma, span)
                 with torch.no_grad():
-                    prediction = self._network(noisy, LEVELS * sigma, controls, batch.text, ring).float()
+                    prediction = self.forward(noisy, TIMESTEPS * sigma, controls, batch.text, cache).float()
                 own = clean_estimate(config, noisy, prediction, per_view(sigma))
                 latents = own.where(per_view(clip.is_clean[..., span] & (sigma > 0)), footage)
             noisy = clip.noised(latents, noise, shown[..., span], span)
-            prediction = self._network(noisy, LEVELS * shown[..., span], controls, batch.text, ring, held)
+            prediction = self.forward(noisy, TIMESTEPS * shown[..., span], controls, batch.text, cache, True)
             yield self._loss(config, prediction.float(), footage, noise, sigma, share[..., span])
-            if ring and held:
-                held.move_to(ring)
 
     def _rollout(self, clip: _Clip) -> Iterator[Tensor]:
         """A chunk at a time through the cache, as in sampling: what the network makes of one is the next one's past.
@@ -141,8 +112,7 @@ class FlowMatching:
         Each pass also commits the chunk before, so that gradients reach the keys of history.
         """
         batch, config, chunk = clip.batch, clip.config, clip.config.chunk
-        share, ring = clip.shares(clip.sigma > 0), Ring(config, batch.controls[:chunk], self._device, self._dtype)
-        held, past = HeldKeys(), clip.footage(slice(0))
+        share, cache, past = clip.shares(clip.sigma > 0), self._cache(clip, chunk), clip.footage(slice(0))
         for first in range(0, len(batch.controls), chunk):
             span, before = slice(first, first + chunk), slice(max(0, first - chunk), first)
             controls, sigma, footage = (
@@ -152,42 +122,44 @@ class FlowMatching:
             )
             noise = clip.noise(footage)
             noisy = clip.noised(footage, noise, sigma, span)
-            levels = torch.cat([torch.full_like(clip.sigma[..., before], config.history_noise), sigma], -1)
+            sigmas = torch.cat([torch.full_like(clip.sigma[..., before], config.history_noise), sigma], -1)
             if first:
-                ring.begin(batch.controls[before])
-            inputs = torch.cat([past, noisy], 3), LEVELS * levels, controls, batch.text
-            prediction = self._network(*inputs, ring, held if first else None)[:, :, :, -chunk:].float()
+                cache.begin(batch.controls[before])
+            inputs = torch.cat([past, noisy], 3), TIMESTEPS * sigmas, controls, batch.text
+            prediction = self.forward(*inputs, cache, first > 0)[:, :, :, -chunk:].float()
             yield self._loss(config, prediction, footage, noise, sigma, share[..., span])
-            if first:
-                held.move_to(ring)
             own = clean_estimate(config, noisy, prediction.detach(), per_view(sigma))
             past = footage.where(per_view(clip.is_clean[..., span] | (sigma == 0)), own)
             blur = clip.noise(past) if config.history_noise else past
             past = clip.noised(past, blur, torch.full_like(sigma, config.history_noise), span)
+
+    def _cache(self, clip: _Clip, frames: int) -> KVCache:
+        network = self.network
+        return KVCache(clip.config, clip.batch.controls[:frames], network.device, network.dtype, training=True)
 
     def _loss(
         self, config: ModelConfig, prediction: Tensor, footage: Tensor, noise: Tensor, sigma: Tensor, share: Tensor
     ) -> Tensor:
         target = footage if config.prediction == "clean" else noise - footage
         # The edge term pulls a prediction away from the mean, which later steps of a sampler would build on.
-        edge_loss = self._recipe.edge_loss * sigma**EDGE_FALLOFF if self._recipe.edge_loss else None
+        edge_loss = self.recipe.edge_loss * sigma**EDGE_FALLOFF if self.recipe.edge_loss else None
         return (errors(prediction, target, edge_loss) * share).sum((1, 2))
 
     def _draw(self, seed: int, config: ModelConfig, frames: int) -> tuple[Tensor, Tensor, Tensor]:
         """One clip's sigma and `is_clean` for each frame, shared by all players, and the factor on its loss."""
-        recipe, generator, chunks = self._recipe, torch.Generator().manual_seed(seed + 1), frames // config.chunk
-        level = torch.randint(LEVELS, (chunks,), generator=generator)
+        recipe, generator, chunks = self.recipe, torch.Generator().manual_seed(seed + 1), frames // config.chunk
+        index = torch.randint(TIMESTEPS, (chunks,), generator=generator)
         is_clean = torch.rand(chunks, generator=generator) < recipe.clean_chunks
         is_clean[-1] = False  # nothing would read it
         is_given = bool(torch.rand((), generator=generator) < recipe.given_first)
         is_clean[0] |= is_given and config.chunk == 1
         is_pure = bool(torch.rand((), generator=generator) < recipe.pure_noise)
-        level *= not is_pure
-        level, is_clean = level.repeat_interleave(config.chunk), is_clean.repeat_interleave(config.chunk)
-        sigma = self._sigmas[level]
+        index *= not is_pure
+        index, is_clean = index.repeat_interleave(config.chunk), is_clean.repeat_interleave(config.chunk)
+        sigma = self._schedule[0][index]
         sigma[0] *= not is_given
         is_weighted = recipe.weighted_loss and not is_pure  # Wan's weight for pure noise is zero
-        weight = self._weights[level][(sigma > 0) & ~is_clean].mean() if is_weighted else torch.tensor(1.0)
+        weight = self._schedule[1][index][(sigma > 0) & ~is_clean].mean() if is_weighted else torch.tensor(1.0)
         return sigma, is_clean, weight
 
 
@@ -205,8 +177,3 @@ def errors(prediction: Tensor, target: Tensor, edge_loss: Tensor | float | None)
 def present_views(batch: Batch, config: ModelConfig) -> Tensor:
     """bool [B, P, F]; the other views are blank."""
     return torch.from_numpy(batch.controls.present).mT | config.draws_dead
-
-
-def per_view(values: Tensor) -> Tensor:
-    """[B, P, F] against latents."""
-    return values[:, :, None, :, None, None]

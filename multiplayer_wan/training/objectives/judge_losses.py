@@ -6,8 +6,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from multiplayer_wan.footage.truth import heights
-from multiplayer_wan.measures.judges.detector import CELL, TALL, cells_inside
 from multiplayer_wan.measures.judges import Judges
+from multiplayer_wan.measures.judges.detector import CELL, TALL, cells_inside
 from multiplayer_wan.measures.judges.probe import local_mean
 
 NOISE = 0.015  # the largest, where white is 1

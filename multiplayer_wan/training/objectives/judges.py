@@ -1,27 +1,28 @@
 """Trains a game's opponent detector and action probe, on real footage only."""
 
 from copy import deepcopy
-from typing import Any, Literal, cast
+from typing import Literal
 
 import numpy as np
 import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
-from multiplayer_wan.measures.judges.files import write_judges
 from multiplayer_wan.errors import InputError
 from multiplayer_wan.footage.episode import Episode, find_episodes
 from multiplayer_wan.footage.layout import episode_name
 from multiplayer_wan.footage.truth import seen_boxes
-from multiplayer_wan.model.device import choose_device
 from multiplayer_wan.measures.judges import Judges, JudgesConfig
+from multiplayer_wan.measures.judges.files import write_judges
 from multiplayer_wan.measures.judges.probe import agreement, mean_agreement
+from multiplayer_wan.model.device import choose_device
 from multiplayer_wan.training import run_folder
 from multiplayer_wan.training.data.judge_footage import CROP, JudgeFootage
+from multiplayer_wan.training.loop import Outcome, run
+from multiplayer_wan.training.objectives import Objective
 from multiplayer_wan.training.objectives.judge_losses import detector_loss, probe_loss
 from multiplayer_wan.training.recipe import Run
 from multiplayer_wan.training.setup import held_out_episodes
-from multiplayer_wan.training.small_run import Outcome, run_small
 
 CALIBRATION_BATCHES = 48
 
@@ -42,46 +43,55 @@ def describe(recipe: JudgesRecipe) -> str:
     return f"{len(training)} episodes to train on and {len(held_out)} held out, for the {' and the '.join(parts)}"
 
 
-def train_judges(recipe: JudgesRecipe) -> Outcome:
-    """Start the run in `recipe.out`, or continue it."""
-    run_folder.saved_step(cast(Any, recipe))  # refuses a wrong folder before the footage is read
-    episodes, others, parts = _episodes(recipe)
-    game, size = episodes[0].game, (recipe.height, recipe.width)
-    training = JudgeFootage.read(episodes, size, recipe.frames)
-    held_out = JudgeFootage.read(others, size, recipe.frames // 5)
-    spreads = training.actions[training.live, len(game.buttons) :].std(0)
-    config = JudgesConfig(
-        game=game.replace(level=None),
-        height=recipe.height,
-        width=recipe.width,
-        axis_spreads=np.where(spreads > 0, spreads, 1).tolist(),
-        threshold=0.5 if "detector" in parts else None,
-    )
-    torch.manual_seed(recipe.seed)
-    judges = Judges(config).to(choose_device(None if recipe.device == "auto" else recipe.device))
+class JudgesObjective(Objective):
+    network: Judges
+    recipe: JudgesRecipe
 
-    def loss(network: Judges, random: np.random.Generator) -> Tensor:
-        losses = [detector_loss(network, *training.crops(recipe.crops, random), random)] if network.detector else []
-        losses += [probe_loss(network, *training.clips(recipe.clips, random), random)] if network.probe else []
+    def __init__(self, recipe: JudgesRecipe) -> None:
+        episodes, others, parts = _episodes(recipe)
+        game, size = episodes[0].game, (recipe.height, recipe.width)
+        self._training = training = JudgeFootage.read(episodes, size, recipe.frames)
+        self._held_out = JudgeFootage.read(others, size, recipe.frames // 5)
+        spreads = training.actions[training.live, len(game.buttons) :].std(0)
+        config = JudgesConfig(
+            game=game.replace(level=None),
+            height=recipe.height,
+            width=recipe.width,
+            axis_spreads=np.where(spreads > 0, spreads, 1).tolist(),
+            threshold=0.5 if "detector" in parts else None,
+        )
+        torch.manual_seed(recipe.seed)
+        super().__init__(Judges(config).to(choose_device(None if recipe.device == "auto" else recipe.device)), recipe)
+
+    def loss(self, random: np.random.Generator, judges: Judges | None = None) -> Tensor:
+        judges, recipe, footage = judges or self.network, self.recipe, self._training
+        losses = [detector_loss(judges, *footage.crops(recipe.crops, random), random)] if judges.detector else []
+        losses += [probe_loss(judges, *footage.clips(recipe.clips, random), random)] if judges.probe else []
         return torch.stack(losses).sum()
 
     @torch.no_grad()
-    def export(weights: dict[str, Tensor]) -> dict[str, float]:
-        result = deepcopy(judges)
-        result.load_state_dict(weights, strict=False)
+    def export(self, *_: object) -> dict[str, float]:
+        result, recipe = deepcopy(self.network), self.recipe
+        result.load_state_dict(self.optimizers[""].result, strict=False)
         # Batch statistics are measured afresh, so they suit these very weights and a run need not save them.
         for layer in result.modules():
             if isinstance(layer, nn.BatchNorm2d):
                 layer.reset_running_stats()
                 layer.momentum = None
         for batch in range(min(CALIBRATION_BATCHES, recipe.steps)):
-            loss(result, np.random.default_rng(batch))
-        threshold, scores = _check(result.half().float().eval(), held_out, recipe.false_rate)  # as they are stored
-        result.config = config.replace(threshold=threshold, held_out=scores)
+            self.loss(np.random.default_rng(batch), result)
+        threshold, scores = _check(result.half().float().eval(), self._held_out, recipe.false_rate)  # as stored
+        result.config = result.config.replace(threshold=threshold, held_out=scores)
         write_judges(recipe.out / run_folder.MODEL, result)
         return {name: score for name, score in scores.items() if "." not in name}
 
-    return run_small(recipe, judges, lambda random: loss(judges, random), export)
+
+def train_judges(recipe: JudgesRecipe) -> Outcome:
+    """Start the run in `recipe.out`, or continue it."""
+    run_folder.saved_step(recipe)  # refuses a wrong folder before the footage is read
+    objective = JudgesObjective(recipe)
+    with run_folder.claimed(recipe):
+        return run(objective, objective.export)
 
 
 def _episodes(recipe: JudgesRecipe) -> tuple[list[Episode], list[Episode], list[str]]:

@@ -14,12 +14,13 @@ from multiplayer_wan.errors import InputError
 from multiplayer_wan.footage.episode import Episode, find_episodes
 from multiplayer_wan.footage.layout import episode_name
 from multiplayer_wan.training.data.match_log import MatchLog
-from multiplayer_wan.training.recipe import Run
-from multiplayer_wan.training.run_folder import MODEL, saved_step
-from multiplayer_wan.training.setup import held_out_episodes
+from multiplayer_wan.training.loop import Outcome, run
+from multiplayer_wan.training.objectives import Objective
 from multiplayer_wan.training.objectives.simulator_counts import count
 from multiplayer_wan.training.objectives.simulator_losses import combat_loss, combat_prior, movement_loss
-from multiplayer_wan.training.small_run import Outcome, run_small
+from multiplayer_wan.training.recipe import Run
+from multiplayer_wan.training.run_folder import MODEL, claimed, saved_step
+from multiplayer_wan.training.setup import held_out_episodes
 from multiplayer_wan.world.game import Game
 from multiplayer_wan.world.level import Level
 from multiplayer_wan.world.simulator import CONFIG, Simulator
@@ -73,29 +74,42 @@ def describe(recipe: SimulatorRecipe) -> str:
     )
 
 
-def train_simulator(recipe: SimulatorRecipe, logs: Logs | None = None) -> Outcome:
-    """Start the run in `recipe.out`, or continue it. `logs` stands in for `recipe.data`."""
-    logs = logs or Logs.read(recipe)
-    training, held_out = MatchLog.joined(logs.training), MatchLog.joined(logs.held_out)
-    torch.manual_seed(recipe.seed)
-    simulator = Simulator(_config(recipe, logs)).train()
+class SimulatorObjective(Objective):
+    network: Simulator
+    recipe: SimulatorRecipe
 
-    def loss(random: np.random.Generator) -> Tensor:
-        level = None if random.random() < recipe.level_dropout else logs.level
-        prior = recipe.combat_prior / logs.seconds * combat_prior(simulator)
-        return sum(_losses(simulator, recipe, training, level, random).values(), prior)
+    def __init__(self, recipe: SimulatorRecipe, logs: Logs) -> None:
+        torch.manual_seed(recipe.seed)
+        super().__init__(Simulator(_config(recipe, logs)).train(), recipe)
+        self._logs, self._training, self._held_out = (
+            logs,
+            MatchLog.joined(logs.training),
+            MatchLog.joined(logs.held_out),
+        )
+
+    def loss(self, random: np.random.Generator) -> Tensor:
+        level = None if random.random() < self.recipe.level_dropout else self._logs.level
+        prior = self.recipe.combat_prior / self._logs.seconds * combat_prior(self.network)
+        return sum(_losses(self.network, self.recipe, self._training, level, random).values(), prior)
 
     @torch.no_grad()
-    def export(weights: dict[str, Tensor]) -> dict[str, float]:
-        result, random = Simulator(simulator.config).train(), np.random.default_rng(0)
-        result.load_state_dict(weights)
-        result.save(recipe.out / MODEL)
-        if not held_out:
+    def export(self, *_: object) -> dict[str, float]:
+        result, random = Simulator(self.network.config).train(), np.random.default_rng(0)
+        result.load_state_dict(self.optimizers[""].result)
+        result.save(self.recipe.out / MODEL)
+        if not self._held_out:
             return {}
-        batches = [_losses(result, recipe, held_out, logs.level, random) for _ in range(VALIDATION_BATCHES)]
+        batches = [
+            _losses(result, self.recipe, self._held_out, self._logs.level, random) for _ in range(VALIDATION_BATCHES)
+        ]
         return {name: float(np.mean([batch[name] for batch in batches])) for name in batches[0]}
 
-    return run_small(recipe, simulator, loss, export)
+
+def train_simulator(recipe: SimulatorRecipe, logs: Logs | None = None) -> Outcome:
+    """Start the run in `recipe.out`, or continue it. `logs` stands in for `recipe.data`."""
+    objective = SimulatorObjective(recipe, logs or Logs.read(recipe))
+    with claimed(recipe):
+        return run(objective, objective.export)
 
 
 def _config(recipe: SimulatorRecipe, logs: Logs) -> SimulatorConfig:

@@ -15,12 +15,12 @@ from multiplayer_wan.checkpoint.writing import copy_file, write_card
 from multiplayer_wan.errors import InputError
 from multiplayer_wan.footage.episode import Episode, find_episodes
 from multiplayer_wan.footage.layout import episode_name
-from multiplayer_wan.training.results.dropped import GAME_FILES
 from multiplayer_wan.training.network import Network
-from multiplayer_wan.training.run_folder import MODEL, SAMPLES
+from multiplayer_wan.training.results.dropped import GAME_FILES
 from multiplayer_wan.training.results.samples import write_picture, write_video
-from multiplayer_wan.training.setup import Setup
 from multiplayer_wan.training.results.validation import Rollout, Validator
+from multiplayer_wan.training.run_folder import MODEL, SAMPLES
+from multiplayer_wan.training.setup import Setup
 
 NEAR_TIE = 0.3  # dB; a few rollouts tell no smaller difference, and PSNR misses much of what later steps learn
 

@@ -5,10 +5,10 @@ import logging
 from multiplayer_wan.checkpoint.hub import SHIPPED, locate
 from multiplayer_wan.checkpoint.writing import copy_file
 from multiplayer_wan.errors import InputError
+from multiplayer_wan.training.objectives.simulator import SimulatorRecipe, train_simulator
 from multiplayer_wan.training.recipe import read_recipe
 from multiplayer_wan.training.run_folder import MODEL, saved_step
 from multiplayer_wan.training.setup import Setup
-from multiplayer_wan.training.objectives.simulator import SimulatorRecipe, train_simulator
 from multiplayer_wan.world.simulator import CONFIG
 
 FOLDER = "simulator"

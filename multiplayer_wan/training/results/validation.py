@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from multiplayer_wan.checkpoint.folder import Scores
+from multiplayer_wan.codecs.pixels import stored_to_latents
 from multiplayer_wan.footage.scene import Scene
 from multiplayer_wan.generation.world_model import WorldModel
 from multiplayer_wan.measures.consistency import Consistency, consistency
 from multiplayer_wan.measures.picture import psnr
-from multiplayer_wan.codecs import stored_to_latents
 from multiplayer_wan.training.data.clips import Clips, padded
 from multiplayer_wan.training.data.encoding import read_caption
 from multiplayer_wan.training.setup import Setup

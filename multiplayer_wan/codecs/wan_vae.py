@@ -1,18 +1,25 @@
-"""The Wan2.2 VAE's decoder, run on one view so that it holds little on the device.
+"""The Wan2.2 VAE, run on one view at a time so that it holds little on the device.
 
 DiffSynth's modules give the structure and the weights. A frame is [1, channels, height, width], channels-last.
 The frames of one latent frame pass through one block after another, singly. What a causal convolution remembers
 is on the device only while its block runs, and otherwise waits in pinned host memory.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import product
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from einops import rearrange
 from torch import Tensor, nn
+
+from multiplayer_wan.codecs import Decoder, empty_pictures, to_bytes
+
+if TYPE_CHECKING:
+    from diffsynth.models.wan_video_vae import WanVideoVAE38
 
 
 def lay_out(decoder: nn.Module) -> None:
@@ -118,3 +125,56 @@ def _enlarged(convolution: nn.Module, x: Tensor, shortcut: Any, stage_input: Ten
 def _drained(frames: list[Tensor]) -> Iterator[Tensor]:
     while frames:
         yield frames.pop(0)
+
+
+class WanCodec:
+    """The encoder's weights are on the device only while it runs.
+
+    Without `decoding`, the decoder's weights stay on the host until a decoder is asked for.
+    """
+
+    def __init__(self, vae: "WanVideoVAE38", decoding: bool = True) -> None:
+        self.vae, self._like = vae, vae.model.conv2.weight
+        self._mean, self._std = (value.to(self._like.device).view(-1, 1, 1) for value in (vae.mean, vae.std))
+        lay_out(vae.model.decoder)
+        if self._like.is_cuda:
+            vae.model.encoder.cpu()
+            vae.model.decoder.to(self._like.device if decoding else "cpu")
+
+    @torch.no_grad()
+    def encode(self, frames: np.ndarray) -> Tensor:
+        model, resting = self.vae.model, self.vae.model.encoder.state_dict()
+        try:
+            model.encoder.load_state_dict({key: value.to(self._like) for key, value in resting.items()}, assign=True)
+            return torch.cat([model.encode(self._values(view), self.vae.scale) for view in frames]).float()
+        finally:
+            model.encoder.load_state_dict(resting, assign=True)
+
+    def _values(self, view: np.ndarray) -> Tensor:
+        return (torch.tensor(view).to(self._like.device).permute(3, 0, 1, 2)[None] / 127.5).sub_(1).to(self._like)
+
+    def decoder(self, compile: bool = False) -> Decoder:
+        """Large convolutions take most of its time, so `compile` changes nothing."""
+        self.vae.model.decoder.to(self._like.device)
+        streams: dict[int, ViewStream] = {}
+        is_first = True
+
+        @torch.no_grad()
+        def decode(latents: Tensor, players: Sequence[int]) -> Tensor:
+            nonlocal streams, is_first
+            pictures = empty_pictures(latents, is_first)
+            streams = {player: streams[player] for player in players if player in streams}
+            for player, view, slots in zip(players, latents, pictures, strict=True):
+                frames = pointwise(self.vae.model.conv2, (view.transpose(0, 1) * self._std + self._mean).to(self._like))
+                if player not in streams:
+                    streams[player] = ViewStream(self.vae.model.decoder)
+                    if not is_first:  # it is shown its first latent frame twice, since a first one gives one picture
+                        streams[player].decode(frames[:1])
+                patches = (patch for frame in frames.split(1) for patch in streams[player].decode(frame))
+                for slot, patch in zip(slots, patches, strict=True):
+                    values = rearrange(patch, "1 (c column row) h w -> (h row) (w column) c", row=2, column=2)
+                    slot.copy_(to_bytes((values.float() + 1) * 127.5))
+            is_first = False
+            return pictures
+
+        return decode

@@ -1,4 +1,4 @@
-"""What a distilled model shares with its teacher, and where it may differ."""
+"""What a distilled model's configuration shares with its teacher's, and where it may differ."""
 
 from multiplayer_wan.checkpoint.adapt import NO_GAME
 from multiplayer_wan.errors import InputError

@@ -1,0 +1,35 @@
+"""The choices that a caller can make about sampling."""
+
+from pydantic import Field
+
+from multiplayer_wan.checkpoint.checkpoint import Checkpoint
+from multiplayer_wan.codecs.text import NEGATIVE_PROMPT
+from multiplayer_wan.model.device import can_compile
+from multiplayer_wan.settings import Settings
+
+# Compiling takes 20 to 40 s. It repays runs whose products come to at least so many FLOPs: a minute or two of work.
+COMPILE_ABOVE = {"cpu": 5e13, "cuda": 2e16}
+
+
+class Sampling(Settings):
+    """The keyword options of `WorldModel.session`, `.stream` and `.generate`. None leaves the choice to the model."""
+
+    seed: int = Field(default=0, ge=0, lt=2**63)
+    steps: int | None = Field(default=None, ge=1, le=1000)
+    guidance: float | None = None
+    negative_prompt: str = NEGATIVE_PROMPT
+    compile: bool | None = None
+    shared: bool = False  # split the views over the processes of torch.distributed
+    background: bool = False  # on a CPU, commit each chunk on a second thread, while the next actions are gathered
+
+
+def repays_compiling(model: Checkpoint, view_passes: int, frames: int | None) -> bool:
+    """`view_passes` is how often one view goes through the network for each chunk."""
+    config, device = model.config, model.transformer.device.type
+    if not can_compile(model.transformer.device):
+        return False
+    weights = sum(weight.numel() for weight in model.transformer.blocks.parameters())
+    if frames is None:  # live, where a small model would only stall each time that the views change
+        return device == "cuda" and weights > 1e8
+    tokens = view_passes * config.latent_frames(frames) * config.grid[0] * config.grid[1]
+    return 2 * tokens * weights > COMPILE_ABOVE[device]
