@@ -6,9 +6,9 @@ also_train: [patch_embedding, head] # the game has other colours and sprites
 curriculum: [{frames: 8}]
 history: rollout
 stepwise: true
-clean_chunks: 0.1
+clean_chunks: 0.2
 pure_noise: 0.7
-given_first: 0.6
+given_first: 0.8
 meeting_bias: 0
 weighted_loss: false
 steps: 350

@@ -4,7 +4,7 @@ from_footage: # the picture's size, pixel_mean, pixel_std, axis_unit, the geomet
   shortest_wave: 2.6
   longest_wave: 2
   memory_cells: [1, 3, 10]
-  memory_rows: 262139
+  memory_rows: 131071
 model:
   codec: pixels
   patch: 8
@@ -33,12 +33,12 @@ model:
 curriculum: [{frames: 8}]
 history: rollout
 stepwise: true
-clean_chunks: 0.1
+clean_chunks: 0.2 # some true history teaches it to trust its past, which keeps things sharp
 pure_noise: 0.7
-given_first: 0.6
+given_first: 0.8
 meeting_bias: 0
 weighted_loss: false
-steps: 800
+steps: 600
 learning_rate: 3.0e-3
 muon_rate: 1.0e-2
 warmup: 5

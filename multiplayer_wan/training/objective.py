@@ -181,13 +181,16 @@ class FlowMatching:
         is_clean[-1] = False  # nothing would read it
         is_given = bool(torch.rand((), generator=generator) < recipe.given_first)
         is_clean[0] |= is_given and config.chunk == 1
-        is_pure = bool(torch.rand((), generator=generator) < recipe.pure_noise)
-        level *= not is_pure
-        level, is_clean = level.repeat_interleave(config.chunk), is_clean.repeat_interleave(config.chunk)
+        is_pure = torch.rand(chunks, generator=generator) < recipe.pure_noise
+        level, is_clean, is_pure = (
+            part.repeat_interleave(config.chunk) for part in (level * ~is_pure, is_clean, is_pure)
+        )
         sigma = self._sigmas[level]
         sigma[0] *= not is_given
-        is_weighted = recipe.weighted_loss and not is_pure  # Wan's weight for pure noise is zero
-        weight = self._weights[level][(sigma > 0) & ~is_clean].mean() if is_weighted else torch.tensor(1.0)
+        # Wan's weight for pure noise is zero.
+        weight = (
+            self._weights[level].masked_fill(is_pure | (not recipe.weighted_loss), 1)[(sigma > 0) & ~is_clean].mean()
+        )
         return sigma, is_clean, weight
 
 

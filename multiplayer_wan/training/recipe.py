@@ -120,7 +120,7 @@ class Recipe(Run):
     # What stands as finished chunks: the footage, the model's denoising of it, or the model's own rollout.
     history: Literal["footage", "resampled", "rollout"] = "resampled"
     clean_chunks: Share = 0.25  # the share of chunks that stand as history; in a rollout every chunk does in its turn
-    pure_noise: float = Field(default=0.0, ge=0, le=1)  # the share of clips that have only the first sampling step
+    pure_noise: float = Field(default=0.0, ge=0, le=1)  # the share of chunks that start as the first sampling step does
     stepwise: bool = False  # update the weights after every pass of a clip, not only after its last
     given_first: float = Field(default=0.75, ge=0, le=1)  # the share of clips whose first frame is given
     edge_loss: NonNegativeFloat = 0.0  # asks for edges as strong as the target's, which squared error alone blurs
