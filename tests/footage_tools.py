@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from multiplayer_wan.footage.video import ffmpeg
 from multiplayer_wan.footage.episode import Episode
 from multiplayer_wan.footage.importers import ImportJob, run_importer
+from multiplayer_wan.footage.video import ffmpeg
 
 FOOTAGE = Path(__file__).parent / "footage"
 FPS, FRAMES = 17.5, 73

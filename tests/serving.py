@@ -10,9 +10,9 @@ import aiohttp
 
 from multiplayer_wan import WorldModel
 from multiplayer_wan.play.client import Client
-from multiplayer_wan.play.server.match_loop import Rules
-from multiplayer_wan.play.server.gate import Gate
 from multiplayer_wan.play.server import Server
+from multiplayer_wan.play.server.gate import Gate
+from multiplayer_wan.play.server.match_loop import Rules
 
 PATIENCE = 90  # seconds; only a broken server takes so long
 

@@ -5,6 +5,7 @@ import torch
 from bundles import FOOTAGE
 
 from multiplayer_wan import Game, WorldModel
+from multiplayer_wan.generation.sampler import Sampler
 from multiplayer_wan.model.config import ModelConfig
 from multiplayer_wan.model.controls import Controls
 from multiplayer_wan.model.transformer import Transformer
@@ -56,6 +57,26 @@ PIXELS = SOUND.replace(
 
 def pixel_model(**changes):
     return WorldModel(random_transformer(PIXELS.replace(**changes)), Game.load(FOOTAGE / "game.yaml"))
+
+
+def sampler_of(transformer, *texts, steps, guidance=1.0, compile=False):
+    """A function that samples one world's chunks in order and commits each. It leaves its last `Sample` in `last`."""
+    samplers = []
+
+    def sample(controls, noise, given=None, blank=None):
+        if not samplers:
+            texts_given = [text[None] for text in texts if text is not None]
+            samplers.append(Sampler.cached(transformer, controls, texts_given, steps, guidance, compile))
+        samplers[0].begin(controls)
+        noise, shown = noise[None].to(transformer.device), torch.ones(1, len(noise), len(controls), dtype=torch.bool)
+        given = noise[:, :, :, :0] if given is None else given[None].to(noise)
+        shown = (shown if blank is None else ~blank[None]).to(noise.device)
+        sample.last = samplers[0].sample(noise, given, shown, noise)
+        if not sample.last.is_cached:
+            samplers[0].commit(sample.last.history)
+        return sample.last.latents[0]
+
+    return sample
 
 
 def views_of(model, scene, **options):

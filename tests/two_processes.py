@@ -6,10 +6,10 @@ import sys
 import torch
 from torch.distributed.tensor import DTensor
 
-from multiplayer_wan.training.loop import Trainer, train
 from multiplayer_wan.training.recipe import Recipe
+from multiplayer_wan.training.video_run import VideoRun, train
 
-run = Trainer.run
+run = VideoRun.run
 
 
 def checked_run(trainer):
@@ -20,7 +20,7 @@ def checked_run(trainer):
     return run(trainer)
 
 
-Trainer.run = checked_run
+VideoRun.run = checked_run
 for values in json.loads(sys.argv[1]):
     train(Recipe.parse(values, "argument"))
 torch.distributed.destroy_process_group()

@@ -95,7 +95,7 @@ class Sampler:
         self._passes.begin(Controls.join([controls] * self._branches, axis=0))
 
     def step(self, number: int, latents: Tensor, noisy: Tensor, free: Tensor, keep: bool) -> tuple[Tensor, Tensor]:
-        """The latents after that step, and the prediction. Only `noisy` frames have a timestep, and `free` ones move."""
+        """The next latents, and the prediction. Only `noisy` frames have a timestep, and only `free` ones move."""
         timesteps = (noisy * self.timesteps[number]).expand(free.shape)
         predictions = self._passes.predict(self._branched(latents), self._branched(timesteps), keep).float()
         prediction, *negative = predictions.chunk(self._branches)

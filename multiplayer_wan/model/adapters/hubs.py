@@ -1,6 +1,6 @@
 """The hubs: tokens that belong to no picture, and carry news between views that do not read each other.
 
-`model/mask.py` says who reads them. All hubs of a kind share their seeds, so no weight depends on the number of players.
+`model/mask.py` says who reads them. Hubs of a kind share their seeds, so no weight depends on the number of players.
 """
 
 from collections.abc import Mapping

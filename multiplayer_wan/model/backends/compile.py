@@ -18,7 +18,7 @@ def compiled(function: Callable, fullgraph: bool = True) -> Callable:
     from torch._inductor.virtualized import V
 
     class WholeRows(InductorChoices):
-        """On a GPU, a norm holds a token's row in registers instead of reading it twice. PyTorch does so up to 1,024."""
+        """On a GPU, a norm holds its row in registers instead of reading it twice. PyTorch does so up to 1,024."""
 
         @staticmethod
         def should_use_persistent_reduction(features: Any, cooperative_reduction: bool) -> bool:

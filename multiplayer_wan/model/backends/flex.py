@@ -1,4 +1,4 @@
-"""Training attention on a GPU: the attention mask as a block mask, which skips excluded blocks forwards and backwards."""
+"""Training attention on a GPU: a block mask, which skips excluded blocks forwards and backwards."""
 
 from typing import NamedTuple
 

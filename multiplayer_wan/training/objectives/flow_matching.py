@@ -56,7 +56,7 @@ class _Clip(NamedTuple):
 
 
 class FlowMatching(VideoObjective):
-    """The network is shown x = (1 - σ) x0 + σ ε. The loss is w(σ) |prediction - target|², for x0 or the velocity ε - x0.
+    """From x = (1 - σ) x0 + σ ε the network predicts x0, or the velocity ε - x0. The loss is w(σ) |error|².
 
     Chunks that stand as history are shown as sampling shows them: at the model's `history_noise` and, unless the
     recipe's `history` is the footage, with the network's own errors in them. The target is always the footage.
@@ -153,14 +153,12 @@ class FlowMatching(VideoObjective):
         is_clean[-1] = False  # nothing would read it
         is_given = bool(torch.rand((), generator=generator) < recipe.given_first)
         is_clean[0] |= is_given and config.chunk == 1
-        is_pure = bool(torch.rand((), generator=generator) < recipe.pure_noise)
-        index *= not is_pure
-        index, is_clean = index.repeat_interleave(config.chunk), is_clean.repeat_interleave(config.chunk)
-        sigma = self._schedule[0][index]
+        is_pure = torch.rand(chunks, generator=generator) < recipe.pure_noise
+        sigma, weight = (values[index * ~is_pure] for values in self._schedule)
+        weight = weight.masked_fill(is_pure | (not recipe.weighted_loss), 1)  # Wan's weight for pure noise is zero
+        sigma, is_clean, weight = (part.repeat_interleave(config.chunk) for part in (sigma, is_clean, weight))
         sigma[0] *= not is_given
-        is_weighted = recipe.weighted_loss and not is_pure  # Wan's weight for pure noise is zero
-        weight = self._schedule[1][index][(sigma > 0) & ~is_clean].mean() if is_weighted else torch.tensor(1.0)
-        return sigma, is_clean, weight
+        return sigma, is_clean, weight[(sigma > 0) & ~is_clean].mean()
 
 
 def errors(prediction: Tensor, target: Tensor, edge_loss: Tensor | float | None) -> Tensor:
