@@ -8,7 +8,8 @@ import numpy as np
 
 from multiplayer_wan.benchmarks import timing
 from multiplayer_wan.benchmarks.timing import device_name, peak_gib
-from multiplayer_wan.generation.session import Views, in_turn
+from multiplayer_wan.generation.overlap import in_turn
+from multiplayer_wan.generation.session import Views
 from multiplayer_wan.generation.world_model import WorldModel
 from multiplayer_wan.world.state import Actions
 
