@@ -61,7 +61,10 @@ class Committing:
         self._pending: Future[None] | Callable[[], None] | None = None
 
     def start(self, commit: Callable[[], None]) -> None:
-        self._pending = commit() if self._at_once else self._thread.submit(commit) if self._thread else commit
+        if self._at_once:
+            commit()
+        else:
+            self._pending = self._thread.submit(commit) if self._thread else commit
 
     def finish(self, is_needed: bool = True) -> None:
         pending, self._pending = self._pending, None

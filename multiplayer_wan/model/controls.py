@@ -100,10 +100,8 @@ class Controls:
         return self.frames.shape[1]
 
     def __getitem__(self, frames: slice | np.ndarray) -> Self:
-        arrays, players = (
-            {name: array[:, frames] for name, array in part.items()} for part in (self._arrays(), self.players)
-        )
-        return replace(self, **arrays, players=players)
+        arrays: dict[str, Any] = {name: array[:, frames] for name, array in self._arrays().items()}
+        return replace(self, **arrays, players={name: array[:, frames] for name, array in self.players.items()})
 
     def of_views(self, players: Sequence[int]) -> Self:
         """Only these players' views. The others' bodies are still seen in them."""

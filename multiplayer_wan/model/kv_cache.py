@@ -81,6 +81,7 @@ class KVCache:
         self._frame_slots = torch.zeros(len(first), dtype=torch.long, device=device)
         self._token_slots = self._frame_slots.new_zeros(len(first) * sum(layout.sizes))
         self._current: Controls | None = None
+        self._slots = np.zeros(0, int)  # of the current stretch
         self._waiting: dict[int, list[Tensor]] = {}
         self.controls = first.unseen(slots)  # of the frame in each slot
 

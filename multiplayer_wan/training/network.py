@@ -15,7 +15,7 @@ from multiplayer_wan.checkpoint.hub import lasting_name
 from multiplayer_wan.checkpoint.reading import read_model
 from multiplayer_wan.errors import InputError
 from multiplayer_wan.model.adapters import owner
-from multiplayer_wan.model.adapters.base import has_part
+from multiplayer_wan.model.adapters.base import LoraLayers, has_part
 from multiplayer_wan.model.backends.compile import compiled
 from multiplayer_wan.model.backends.flex import FlexAttention
 from multiplayer_wan.model.backends.gathered import GatheredAttention
@@ -27,7 +27,7 @@ from multiplayer_wan.model.transformer import Transformer
 from multiplayer_wan.training.recipe import Recipe
 from multiplayer_wan.training.setup import Setup
 
-_BACKBONE_LORA = {"self_attn": "qkvo", "cross_attn": "qkvo", "ffn": "02"}
+_BACKBONE_LORA: LoraLayers = {"self_attn": "qkvo", "cross_attn": "qkvo", "ffn": "02"}
 
 
 def compute_dtype(recipe: Recipe, device: torch.device) -> torch.dtype:

@@ -14,7 +14,9 @@ from multiplayer_wan.model.adapters.hubs import HubAdapter
 from multiplayer_wan.model.adapters.state_field import StateField
 from multiplayer_wan.model.config import ModelConfig
 
-_ADAPTERS = {kind.name: kind for kind in (CameraAdapter, ActionAdapter, HubAdapter, GeometryAdapter, StateField)}
+_ADAPTERS: dict[str, type[Adapter]] = {
+    kind.name: kind for kind in (CameraAdapter, ActionAdapter, HubAdapter, GeometryAdapter, StateField)
+}
 
 
 def register(adapter: type[Adapter]) -> type[Adapter]:

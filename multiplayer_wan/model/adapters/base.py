@@ -17,6 +17,8 @@ from multiplayer_wan.world.game import Game
 from multiplayer_wan.world.level import Level
 from multiplayer_wan.world.state import States
 
+LoraLayers = Mapping[str, Sequence[str]]  # the linear layers in each of some modules of a block
+
 
 class Situation(NamedTuple):
     """The world at the latent frames that are about to be made."""
@@ -44,7 +46,7 @@ class Adapter(nn.Module):
     parts: ClassVar[tuple[str, ...]] = ()  # those that it adds to the transformer or the blocks under other names
     zeroed: ClassVar[tuple[str, ...]] = ()  # start at zero on trained weights, so that it changes nothing at first
     tables: ClassVar[tuple[str, ...]] = ()  # lookup tables, which learn at the recipe's `table_rate`
-    lora_layers: ClassVar[Mapping[str, Sequence[str]]] = {}  # of the parts that are too large to train whole under LoRA
+    lora_layers: ClassVar[LoraLayers] = {}  # of the parts that are too large to train whole under LoRA
     suits_muon: ClassVar[bool] = True  # its matrices inside the blocks
     compiled: ClassVar[tuple[str, ...]] = ()  # methods that are worth compiling for training
 
