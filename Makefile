@@ -26,7 +26,7 @@ lint: .venv/installed-extras
 # Checks and times every CUDA path with random weights, on one 80 GB card. The figures go to out/gpu.
 gpu: .venv/installed-extras
 	$(BIN)/python -c "import torch; torch.zeros(1, device='cuda')"
-	$(BIN)/pytest -q tests/test_attention.py tests/test_reference.py
+	$(BIN)/pytest -q tests/test_model/test_attention.py tests/test_model/test_reference.py
 	$(BIN)/mpwan bench pass --players 4 --json out/gpu/pass-4.json
 	$(BIN)/mpwan bench pass --players 10 --json out/gpu/pass-10.json
 	$(BIN)/mpwan bench generate --players 4 --json out/gpu/generate.json
