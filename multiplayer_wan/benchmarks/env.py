@@ -33,10 +33,8 @@ def bench_env(
     """Medians of rounds that take turns on one core. A player-step is a frame of one player, under random actions."""
     require_engine("this benchmark")
     match = Match.parse({"players": players, "seconds": ENGINE_SECONDS, "seed": seed}, "")
-    isolation, env = (
-        isolation_command(allow_open_port),
-        parallel_env(players=players, worlds=worlds, seconds=ENV_SECONDS),
-    )
+    isolation = isolation_command(allow_open_port)
+    env = parallel_env(players=players, worlds=worlds, seconds=ENV_SECONDS)
     ours, theirs, script = [], [], partial(_time_engines, env.interface)
     with _one_core():
         for number in range(rounds):

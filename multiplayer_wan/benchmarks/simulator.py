@@ -6,7 +6,6 @@ import numpy as np
 
 from multiplayer_wan.world.level import Level
 from multiplayer_wan.world.simulator import Simulator
-from multiplayer_wan.world.world_state import WorldState
 
 
 def bench_simulator(
@@ -14,7 +13,7 @@ def bench_simulator(
 ) -> dict[str, float]:
     """The median step of a batch of worlds under random inputs."""
     game, random, seconds = simulator.game, np.random.default_rng(seed), []
-    batch = WorldState.stack([simulator.new_world(players, seed + world, level) for world in range(worlds)])
+    batch = simulator.new_worlds(players, range(seed, seed + worlds), level)
     for _ in range(steps):
         buttons = random.random((worlds, players, len(game.buttons))) < 0.35
         axes = random.normal(size=(worlds, players, len(game.axes))) * simulator.config.axis_scales

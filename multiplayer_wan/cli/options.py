@@ -11,6 +11,13 @@ Decoder = Annotated[
 ]
 Simulator = Annotated[str | None, typer.Option(help="Another checkpoint to take the simulator from.")]
 Compile = Annotated[bool | None, typer.Option(help="By default, only if that repays the wait.")]
+NoiseSeed = Annotated[int, typer.Option(min=0, help="Of the noise.")]
+OpenPort = Annotated[
+    bool,
+    typer.Option(
+        "--allow-open-port", help="Where there are no network namespaces, let the engines listen on every interface."
+    ),
+]
 Memory = Annotated[
     Literal["full", "8-bit-weights", "8-bit"],
     typer.Option(help="8-bit weights are smaller, and faster from the RTX 40 series on; 8-bit halves the cache too."),

@@ -1,1 +1,1 @@
-"""Benchmarks."""
+"""Scores a checkpoint on held-out footage, and reports the scores."""

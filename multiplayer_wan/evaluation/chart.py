@@ -23,9 +23,9 @@ def chart(title: str, unit: str, curves: Curves, text: Callable[[float], str] = 
         return round(165 - 150 * (value - low) / (high - low), 1)
 
     parts = [
-        f'<path d="M55 {y(level)}H350" stroke="#ddd"/><text x="50" y="{y(level) + 4}" text-anchor="end">'
-        f"{text(level)}</text>"
-        for level in np.linspace(low, high, 5)
+        f'<path d="M55 {y(mark)}H350" stroke="#ddd"/><text x="50" y="{y(mark) + 4}" text-anchor="end">'
+        f"{text(mark)}</text>"
+        for mark in np.linspace(low, high, 5)
     ]
     parts += [
         f'<text x="{xs[at]:.0f}" y="182" text-anchor="middle">{at + 1}</text>'

@@ -27,9 +27,8 @@ class Dino:
     def __call__(self, frames: np.ndarray) -> np.ndarray:
         """uint8 [N, H, W, 3] -> class tokens [N, 384]. The picture keeps its shape and is not cropped."""
         firsts: dict[bytes, int] = {}  # a still picture is worked out once
-        distinct, order = np.unique(
-            [firsts.setdefault(one.tobytes(), at) for at, one in enumerate(frames)], False, True
-        )
+        places = [firsts.setdefault(one.tobytes(), at) for at, one in enumerate(frames)]
+        distinct, order = np.unique(places, return_inverse=True)
         size = [PATCH * max(1, round(LONG_SIDE * side / max(frames.shape[1:3]))) for side in frames.shape[1:3]]
         features = []
         for batch in torch.from_numpy(frames[distinct]).split(BATCH):

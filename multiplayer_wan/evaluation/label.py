@@ -54,7 +54,7 @@ def _find_episodes(source: Path) -> dict[str, list[View]]:
     """A video outside a player's folder is an episode of its own."""
     episodes: dict[str, list[View]] = {}
     matches = set()
-    for name, path in ({source.stem: source} if source.is_file() else _videos(source)).items():
+    for name, path in layout.find_files(source).items():
         if source in path.parent.parents and layout.PLAYER_FOLDER.fullmatch(path.parent.name.strip()):
             matches.add(path.parent.parent)
         else:
@@ -67,19 +67,6 @@ def _find_episodes(source: Path) -> dict[str, list[View]]:
         starts = layout.read_offsets(folder / layout.OFFSETS_FILE, list(players))
         episodes[name] = [(*_files(player), *starts.get(number, (0.0, 0.0))) for number, player in players.items()]
     return episodes
-
-
-def _videos(source: Path) -> dict[str, Path]:
-    layout.visible(source)  # names the cause if it is no folder
-    videos: dict[str, Path] = {}
-    for path in sorted(source.rglob("*")):
-        parts = path.relative_to(source).with_suffix("").parts
-        is_video = path.suffix.lower() in layout.VIDEO_SUFFIXES and not any(p.startswith(layout.LITTER) for p in parts)
-        if is_video and videos.setdefault("-".join(parts), path) != path:
-            raise InputError(f"{path}: would have the same name as {videos['-'.join(parts)]}")
-    if not videos:
-        raise InputError(f"{source}: no videos ({', '.join(layout.VIDEO_SUFFIXES)})")
-    return videos
 
 
 def _files(player: Path) -> tuple[Path, Path | None]:

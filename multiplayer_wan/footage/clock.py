@@ -23,9 +23,8 @@ class Clock:
         steps = np.diff(begins)
         tick = float(np.median(steps)) if len(steps) else 1.0
         # A log of events has a row only when something changes, so a pause in it is no gap.
-        is_regular = 0 < tick <= max(1, LONGEST_TICK_SECONDS * fps) and 3 * np.sum(
-            abs(steps - tick) < tick / 3
-        ) >= 2 * len(steps)
+        on_time = np.sum(abs(steps - tick) < tick / 3)
+        is_regular = 0 < tick <= max(1, LONGEST_TICK_SECONDS * fps) and 3 * on_time >= 2 * len(steps)
         ends = np.append(begins[1:], begins[-1] + tick if is_regular else np.floor(begins[-1]) + 1)
         if is_regular:
             ends = np.where(ends - begins > 1.6 * tick, begins + tick, ends)
@@ -64,11 +63,11 @@ class Clock:
         # Rounding removes the running sum's error, which would turn a zero into 1e-13.
         return np.diff(at_bounds).round(10)
 
-    def mean(self, levels: np.ndarray) -> np.ndarray:
+    def mean(self, values: np.ndarray) -> np.ndarray:
         """float [n], the average over each frame of a value that is held from row to row."""
         gaps = np.append(self.begins[1:], self.ends[-1]) - self.ends
         covered = self.total(self.ends - self.begins, gaps)
-        return self.total(levels * (self.ends - self.begins), levels * gaps) / np.where(covered > 0, covered, 1)
+        return self.total(values * (self.ends - self.begins), values * gaps) / np.where(covered > 0, covered, 1)
 
     def between(self, values: np.ndarray, alive: np.ndarray, period: float | None = None) -> np.ndarray:
         """float [n], interpolated, the short way round if there is a period, and never across a death."""

@@ -11,6 +11,7 @@ import yaml
 from multiplayer_wan.atomic import atomically
 from multiplayer_wan.errors import InputError
 from multiplayer_wan.footage.layout import GAME_FILE, find_recordings
+from multiplayer_wan.world.files import write_whole
 from multiplayer_wan.world.game import PERSPECTIVE_KEYS, TOP_DOWN_KEYS, Game
 
 
@@ -48,13 +49,11 @@ def write_episode(dataset: Path, name: str, game: Game) -> Iterator[EpisodeWrite
         yield EpisodeWriter(folder)
         find_recordings(folder)  # every player has both files
         if not (dataset / GAME_FILE).exists():
-            with atomically(dataset / GAME_FILE) as path:
-                values = game.model_dump(mode="json", exclude_none=True)
-                for key in PERSPECTIVE_KEYS if game.camera.is_top_down else TOP_DOWN_KEYS:
-                    values["camera"].pop(key, None)
-                path.write_text(
-                    yaml.safe_dump(values, sort_keys=False, default_flow_style=None, allow_unicode=True), "utf-8"
-                )
+            values = game.model_dump(mode="json", exclude_none=True)
+            for key in PERSPECTIVE_KEYS if game.camera.is_top_down else TOP_DOWN_KEYS:
+                values["camera"].pop(key, None)
+            text = yaml.safe_dump(values, sort_keys=False, default_flow_style=None, allow_unicode=True)
+            write_whole(dataset / GAME_FILE, text.encode())
 
 
 def refuse_other_game(dataset: Path, game: Game) -> None:

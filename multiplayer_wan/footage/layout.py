@@ -49,18 +49,23 @@ def find_episodes(dataset: Path | str) -> list[Path]:
     return episodes
 
 
-def find_files(source: Path, pattern: str) -> dict[str, Path]:
-    """The matching files at any depth, or `source` itself, each under an episode name made from its place."""
+def find_files(source: Path, pattern: str | None = None) -> dict[str, Path]:
+    """The matching files at any depth, or `source` itself, each under an episode name made from its place.
+
+    Without a pattern, every video matches.
+    """
     if source.is_file():
         return {source.stem: source}
     files: dict[str, Path] = {}
     visible(source)  # names the cause if it is no folder
-    for path in sorted(source.rglob(pattern)):
+    for path in sorted(source.rglob(pattern or "*")):
         parts = path.relative_to(source).with_suffix("").parts
-        if not any(part.startswith(LITTER) for part in parts) and files.setdefault("-".join(parts), path) != path:
+        matches = pattern or path.suffix.lower() in VIDEO_SUFFIXES
+        if matches and not any(p.startswith(LITTER) for p in parts) and files.setdefault("-".join(parts), path) != path:
             raise InputError(f"{path}: would have the same episode name as {files['-'.join(parts)]}")
     if not files:
-        raise InputError(f"{source}: no files named {pattern}")
+        wanted = f"files named {pattern}" if pattern else f"videos ({', '.join(VIDEO_SUFFIXES)})"
+        raise InputError(f"{source}: no {wanted}")
     return files
 
 

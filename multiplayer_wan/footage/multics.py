@@ -1,10 +1,8 @@
 """Scenes from a Multics `inputs.csv`: a row for each case, with a first frame and an OpenCS2 log for each player."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
 
 import numpy as np
 from PIL import Image
@@ -13,13 +11,12 @@ from multiplayer_wan.errors import InputError
 from multiplayer_wan.footage.opencs2 import OPENCS2, TICKS_PER_FRAME, TickLog
 from multiplayer_wan.footage.scene import Scene
 from multiplayer_wan.footage.table import numbers, read_table, refuse_rows
+from multiplayer_wan.footage.video.fit import fit_frames
 from multiplayer_wan.world.game import MAX_PLAYERS
 from multiplayer_wan.world.state import Actions, States
 
 CLIP_FRAMES = 165
 LEAD_IN_FRAMES = 48  # one period of the published grouping
-
-Timeline = TypeVar("Timeline", Actions, States)
 
 
 def read_cases(csv_path: Path | str, size: tuple[int, int] = (352, 640), frames: int | None = None) -> dict[str, Scene]:
@@ -37,11 +34,8 @@ def read_cases(csv_path: Path | str, size: tuple[int, int] = (352, 640), frames:
         refuse_rows(table, ~valid & ~np.isnan(values), column, f"expected a whole number, {least} or more")
         return [int(value) if given else None for value, given in zip(values, valid, strict=True)]
 
-    case_ids, starts, lengths = (
-        whole_numbers("case_id", 0),
-        whole_numbers("start_frame", 0),
-        whole_numbers("num_frames", 1),
-    )
+    case_ids, starts = whole_numbers("case_id", 0), whole_numbers("start_frame", 0)
+    lengths = whole_numbers("num_frames", 1)
     cases: dict[str, Scene] = {}
     for index, (line, row) in enumerate(table.iterrows()):
         cells = {str(column): cell for column, cell in row.dropna().items() if cell}
@@ -79,14 +73,9 @@ def _first_frame(path: Path, size: tuple[int, int]) -> np.ndarray:
     """uint8 [height, width, 3]: the picture, scaled to cover `size` and cut about its centre."""
     try:
         with Image.open(path) as file:
-            image = file.convert("RGB")
+            return fit_frames(np.asarray(file.convert("RGB")), size)
     except (OSError, Image.DecompressionBombError) as error:
         raise InputError(f"{path}: cannot be read as an image: {getattr(error, 'strerror', None) or error}") from None
-    height, width = size
-    scale = max(width / image.width, height / image.height)
-    image = image.resize((round(scale * image.width), round(scale * image.height)), Image.Resampling.BILINEAR)
-    left, top = round((image.width - width) / 2), round((image.height - height) / 2)
-    return np.asarray(image)[top : top + height, left : left + width]
 
 
 def _cut_clip(
@@ -115,9 +104,9 @@ def _cut_clip(
         # The release counts rows for actions and ticks for poses, so there each missing tick moves actions earlier.
         action_logs = [replace(log, ticks=origin + np.arange(len(log.ticks))) for log in logs]
     return (
-        _side_by_side([log.actions(clip) for log in action_logs]),
-        _side_by_side([log.states(clip) for log in logs]),
-        _side_by_side([log.states(lead_in) for log in logs]),
+        Actions.side_by_side([log.actions(clip) for log in action_logs]),
+        States.side_by_side([log.states(clip) for log in logs]),
+        States.side_by_side([log.states(lead_in) for log in logs]),
     )
 
 
@@ -136,9 +125,3 @@ def _release_accepts(logs: list[TickLog], start: int, length: int) -> bool:
     ticks = origin + np.arange(TICKS_PER_FRAME * start - 1, end)  # the clip's, and the one before
     logged = np.array([np.isin(ticks, log.ticks) for log in logs])
     return bool((logged == logged[0])[:, 1:].all() and (logged[:, 1:] | logged[:, :-1]).all())
-
-
-def _side_by_side(players: Sequence[Timeline]) -> Timeline:
-    names = [name for name, value in vars(players[0]).items() if isinstance(value, np.ndarray)]
-    joined: dict[str, Any] = {name: np.concatenate([getattr(one, name) for one in players]) for name in names}
-    return replace(players[0], **joined)

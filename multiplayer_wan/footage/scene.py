@@ -1,7 +1,6 @@
 """What generation starts from."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
@@ -22,10 +21,3 @@ class Scene:
     captions: tuple[str, ...]
     colours: tuple[str, ...] | None = None  # "#rrggbb" for each player
     level: Level | None = None
-
-    @classmethod
-    def blank(cls, game: Game, start: States, caption: str, colours: tuple[str, ...] | None) -> Self:
-        """One frame of state, with no picture and no future."""
-        players = start.players
-        nothing = np.zeros((players, 0, 0, 0, 3), np.uint8)
-        return cls(game, nothing, Actions.idle(game, players, 0), start[:1], start[:0], (caption,) * players, colours)

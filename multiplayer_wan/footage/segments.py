@@ -18,6 +18,7 @@ from torch import Tensor
 from multiplayer_wan.atomic import atomically
 from multiplayer_wan.errors import InputError, MpwanError
 from multiplayer_wan.settings import Settings, read_json
+from multiplayer_wan.world.files import write_whole
 from multiplayer_wan.world.game import Game
 from multiplayer_wan.world.state import Actions, States
 
@@ -48,8 +49,7 @@ class SegmentIndex(Settings):
         return cls.parse(read_json(folder / INDEX), folder / INDEX) if (folder / INDEX).is_file() else None
 
     def write(self, folder: Path) -> None:
-        with atomically(folder / INDEX) as path:
-            path.write_text(self.model_dump_json(indent=1) + "\n", "utf-8")
+        write_whole(folder / INDEX, self.model_dump_json(indent=1).encode() + b"\n")
 
 
 def segment_path(folder: Path, episode: str, number: int) -> Path:

@@ -138,7 +138,7 @@ def _poses(log: pd.DataFrame, alive: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def _axis(log: pd.DataFrame, name: str, clock: Clock, poses: dict[str, np.ndarray], alive: np.ndarray) -> np.ndarray:
-    """An axis named delta_* is an amount, to be added up; any other is a level, such as a pedal's, to be averaged."""
+    """An axis named delta_* is an amount, to be added up; any other is held, as a pedal is, and averaged."""
     values = numbers(log, name)
     refuse_rows(log, abs(values) > np.finfo(np.float32).max, name, "expected a finite number")
     values = np.nan_to_num(values)

@@ -3,40 +3,77 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from multiplayer_wan.checkpoint.checkpoint import Checkpoint
 from multiplayer_wan.errors import InputError
 from multiplayer_wan.footage.scene import Scene
 from multiplayer_wan.generation.options import Sampling
 from multiplayer_wan.generation.session import Session, Views
 from multiplayer_wan.model.conditioning import matched
+from multiplayer_wan.world.game import Game
+from multiplayer_wan.world.level import Level
 from multiplayer_wan.world.simulator import Simulator
-from multiplayer_wan.world.state import Actions
+from multiplayer_wan.world.state import Actions, States
 from multiplayer_wan.world.world_state import WorldState
 
 
-def _simulator_of(model: Checkpoint) -> Simulator:
+def simulator_of(model: Checkpoint) -> Simulator:
     if model.simulator is None:
-        raise InputError("predicting poses needs a simulator, and this checkpoint has none; name one that has")
+        raise InputError(
+            "moving the players needs a simulator, and this checkpoint has none; "
+            "name one that has with --simulator, or with simulator=FOLDER in Python"
+        )
     return model.simulator
+
+
+class Simulation:
+    """How any world is stepped: by a checkpoint's simulator, in a level, under the actions of a game."""
+
+    def __init__(self, model: Checkpoint, game: Game | None = None, level: Level | None = None) -> None:
+        self.simulator, self.game, self.level = simulator_of(model), game or model.game, level or model.level
+
+    def new_world(self, players: int, seed: int = 0) -> WorldState:
+        return self.simulator.new_world(players, seed, self.level)
+
+    def rollout(self, state: WorldState, actions: Actions) -> tuple[States, WorldState]:
+        """The n frames that follow n rows of actions, and the world at the last. Inputs it never learned do nothing."""
+        return self.simulator.rollout(state, matched(actions, self.game, self.simulator.game, strict=False), self.level)
+
+
+def blank_session(
+    model: Checkpoint,
+    start: States,
+    caption: str,
+    colours: tuple[str, ...] | None,
+    sampling: Sampling,
+    watched: Sequence[int] | None = None,
+) -> Session:
+    """A session that starts from one frame of state, with no picture."""
+    players = start.players
+    pictures, actions = np.zeros((players, 0, 0, 0, 3), np.uint8), Actions.idle(model.game, players, 0)
+    scene = Scene(model.game, pictures, actions, start[:1], start[:0], (caption,) * players, colours)
+    return Session(model, scene, sampling, watched=watched)
 
 
 def with_predicted_poses(model: Checkpoint, scene: Scene, seed: int) -> Scene:
     """The scene with every state after its given frames predicted from its actions."""
-    simulator, level = _simulator_of(model), scene.level or model.level
-    actions = matched(scene.actions, scene.game, simulator.game)
+    simulation = Simulation(model, scene.game, scene.level)
+    game = simulation.simulator.game
+    actions = matched(scene.actions, scene.game, game)
     if scene.states.has_poses:
         known = scene.states[: max(1, scene.frames.shape[1])]
-        before = Actions.idle(simulator.game, known.players, len(scene.lead_in)).followed_by(actions[: len(known) - 1])
+        before = Actions.idle(game, known.players, len(scene.lead_in)).followed_by(actions[: len(known) - 1])
         state = WorldState.from_states(scene.lead_in.followed_by(known), actions=before, seed=seed)
     else:  # the players spawn afresh, so the given pictures no longer show where they are
-        state = simulator.new_world(len(scene.frames), seed, level)
+        state = simulation.new_world(len(scene.frames), seed)
         known = state.as_states()
         scene = replace(scene, frames=scene.frames[:, :0], lead_in=known[:0])
-    rows = actions[len(known) - 1 : len(actions) - 1]
-    return replace(scene, states=known.followed_by(simulator.rollout(state, rows, level)[0]) if len(rows) else known)
+    rows = scene.actions[len(known) - 1 : len(actions) - 1]
+    return replace(scene, states=known.followed_by(simulation.rollout(state, rows)[0]) if len(rows) else known)
 
 
-class World:
+class World(Simulation):
     """`state` and `level` may be read, replaced or edited between steps. A view appears when its player is present."""
 
     def __init__(
@@ -47,13 +84,12 @@ class World:
         sampling: Sampling,
         watched: Sequence[int] | None = None,
     ) -> None:
-        self._simulator, self._game = _simulator_of(model), model.game
-        if isinstance(state, int):
-            state = self._simulator.new_world(state, sampling.seed, model.level)
-        self.state, self.level = state, model.level
-        scene = Scene.blank(model.game, state.as_states(), model.game.caption, colours)
-        self._session, self._waiting = Session(model, scene, sampling, watched=watched), scene.actions
-        self.states = scene.states[:0]  # of the last step's frames
+        super().__init__(model)
+        self.state = self.new_world(state, sampling.seed) if isinstance(state, int) else state
+        start = self.state.as_states()
+        self._session = blank_session(model, start, model.game.caption, colours, sampling, watched)
+        self._waiting = Actions.idle(self.game, start.players, 0)  # rows that the model reads ahead of the simulator
+        self.states = start[:0]  # of the last step's frames
         self.watch, self.prompt = self._session.watch, self._session.prompt
 
     @property
@@ -68,16 +104,14 @@ class World:
     def submit(self, actions: Actions | None = None) -> Callable[[], Views]:
         """A step that does not wait for the GPU. Call each result once, in order, to get its views."""
         if actions is None:
-            actions = Actions.idle(self._game, self.state.players, self.rows_needed)
+            actions = Actions.idle(self.game, self.state.players, self.rows_needed)
         session, frames = self._session, self._session.frames
         states = self.state.as_states()[: int(frames.start == 0)]
         session.check_actions(actions, self.rows_needed)
         waiting, moves = self._waiting.followed_by(actions), frames.stop - frames.start - len(states)
         state = self.state
         if moves:
-            later, state = self._simulator.rollout(
-                state, matched(waiting[:moves], self._game, self._simulator.game, strict=False), self.level
-            )
+            later, state = self.rollout(state, waiting[:moves])
             states = states.followed_by(later)
         session.level = self.level
         views = session.submit(actions, states)

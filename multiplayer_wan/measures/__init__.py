@@ -1,1 +1,1 @@
-"""Measures of generated views against real footage and poses. None needs a trained judge."""
+"""Measures of generated views against real footage and poses. Only those in `judges` are trained."""

@@ -5,7 +5,7 @@ import numpy as np
 from multiplayer_wan.measures.windows import SIDE
 
 FIGURES, GROUNDS = 48, 64  # examples that are kept
-LEAST_CONTRAST = 12.0  # levels of RGB between a figure and its ground
+LEAST_CONTRAST = 12.0  # distance in RGB between a figure and its ground
 SHAPE_SHARE = 0.65  # of what a silhouette explains of a typical real player, marks aside
 
 _FROM_CENTRE = np.hypot(*(np.indices((SIDE, SIDE)) - (SIDE - 1) / 2)).ravel() / SIDE

@@ -12,7 +12,7 @@ from multiplayer_wan.measures.likeness import mean_colours, squared_distances, v
 from multiplayer_wan.measures.windows import Cameras, Windows
 from multiplayer_wan.world.sight import places_shown, surface_table, surfaces_seen
 
-SAME_LOOK, CHANGE = 16.0, 26.0  # levels of RGB between two looks
+SAME_LOOK, CHANGE = 16.0, 26.0  # distances in RGB between two looks
 CHANCE_SECONDS = 10.0
 GLANCE_SECONDS = 0.25  # a look must last for three glances, so that a passing flash is no change
 COMMON = 0.25  # of all that the views show: a look that fills more is plain ground

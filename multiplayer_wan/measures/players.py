@@ -10,9 +10,9 @@ from multiplayer_wan.measures.likeness import Likeness
 from multiplayer_wan.measures.windows import Cameras, Windows
 
 SOLID, VISIBLE = 2 / 3, 0.4  # of a real suit's contrast with the ground: to count as drawn, and as a ghost
-SAME_COLOUR = 10.0  # levels of RGB within which two players' suits cannot be told apart
+SAME_COLOUR = 10.0  # distance in RGB within which two players' suits cannot be told apart
 TRAIL_SECONDS, TRAIL_STEPS = 0.5, 4
-LEAST_CHANGE = 4.0  # mean levels by which a ghost differs from the real picture
+LEAST_CHANGE = 4.0  # out of 255: the mean by which a ghost differs from the real picture
 EXAMPLES = 2000  # patches of the real footage, of players and of empty places
 FRAMES_AT_ONCE = 64
 

@@ -16,7 +16,7 @@ SIDE = 8  # samples along each side of a window
 BATCH = 4096  # windows that are sampled at once
 LEAST_PIXELS = 3  # along each side of a window that can be judged
 BOX_MARGIN = 0.4  # widths. A box fills its footprint, and a window must show some ground too.
-CARD_BREADTH = 1.5  # likewise for a body seen from the side
+BILLBOARD_BREADTH = 1.5  # likewise for a body seen from the side
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,10 +98,10 @@ class Cameras:
         forwards = np.stack([np.cos(yaw), np.sin(yaw), np.zeros_like(yaw)], -1)
         length, width = np.array(body.footprint) / 2 + BOX_MARGIN * (body.width or 0)
         centres, sides = then.position.swapaxes(0, 1)[None], [forwards * length, np.cross(forwards, (0, 0, width))]
-        if not self.game.camera.is_top_down:  # an upright card that faces the camera
+        if not self.game.camera.is_top_down:  # a billboard that faces the camera
             right, up = view_axes(self.states)[:, :, None, :, 0], np.array([0, 0, body.height / 2])
             breadth = np.hypot(*((side * right).sum(-1, keepdims=True) for side in sides))
-            centres, sides = centres + up, list(np.broadcast_arrays(up, CARD_BREADTH * right * breadth))
+            centres, sides = centres + up, list(np.broadcast_arrays(up, BILLBOARD_BREADTH * right * breadth))
         is_other = ~np.eye(self.states.players, dtype=bool)[:, None]
         return self.windows(centres, np.stack(sides, -2), then.alive.T & (is_other | self.game.camera.has_own_body))
 

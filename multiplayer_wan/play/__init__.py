@@ -1,22 +1,37 @@
 """Playing: a server for browsers, bots, and an environment for reinforcement learning."""
 
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
 
-from multiplayer_wan.errors import MpwanError
+from multiplayer_wan.checkpoint.hub import SMALL_MODEL
+from multiplayer_wan.errors import InputError, MpwanError
 
 if TYPE_CHECKING:
-    from multiplayer_wan.play.env import parallel_env
-
-__all__ = ["parallel_env"]
+    from multiplayer_wan.play.env import StateEnv
 
 
-def __getattr__(name: str) -> Any:
-    """The environment loads on first use, so that bots and policies work without PettingZoo."""
-    if name != "parallel_env":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    if find_spec("pettingzoo") is None:
+def parallel_env(
+    checkpoint: str | Path = SMALL_MODEL,
+    players: int = 4,
+    *,
+    observation: Literal["state", "pixels"] = "state",
+    worlds: int = 1,
+    seconds: float = 60.0,
+    **loading: Any,
+) -> "StateEnv":
+    """Matches of `seconds` in which a reward is a change of score. `loading` is for `WorldModel.from_pretrained`."""
+    if find_spec("pettingzoo") is None:  # imported only here, so that bots and policies work without it
         raise MpwanError("the environment needs pettingzoo; install it with: pip install 'multiplayer-wan[play]'")
-    from multiplayer_wan.play.env import parallel_env
+    from multiplayer_wan.play.env import Rules, StateEnv
 
-    return parallel_env
+    values = {"players": players, "worlds": worlds, "seconds": seconds, "observation": observation}
+    rules = Rules.parse(values, "parallel_env")
+    if observation == "pixels":
+        from multiplayer_wan.generation.world_model import WorldModel
+        from multiplayer_wan.play.env_pixels import PixelEnv
+
+        return PixelEnv(WorldModel.from_pretrained(checkpoint, **loading), rules)
+    if loading:
+        raise InputError(f"parallel_env: '{next(iter(loading))}' is no option of state observations")
+    return StateEnv.load(checkpoint, rules)

@@ -104,9 +104,8 @@ class ScriptedBots:
         minds, alive = self._minds[seats], state.alive[seats]
         facing = np.exp(1j * np.radians(state.yaw[seats]))
         eyes = state.position[seats] + state.eye_height[seats, None] * (0, 0, 1)
-        offsets = (
-            state.position + np.array((0, 0, senses.CHEST * self._body.height)) - eyes[:, None]
-        )  # [B, P, 3], to chests
+        chests = state.position + np.array((0, 0, senses.CHEST * self._body.height))
+        offsets = chests - eyes[:, None]  # [B, P, 3]
         others = state.alive & (np.arange(state.players) != seats[:, None])
 
         self._feel(minds, state, seats)

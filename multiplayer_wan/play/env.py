@@ -10,7 +10,7 @@ from pettingzoo import ParallelEnv
 from pydantic import Field
 
 from multiplayer_wan.checkpoint.folder import LEVEL, read_level
-from multiplayer_wan.checkpoint.hub import SMALL_MODEL, locate
+from multiplayer_wan.checkpoint.hub import locate
 from multiplayer_wan.errors import InputError
 from multiplayer_wan.play.observations import FEATURES, Interface
 from multiplayer_wan.settings import Settings
@@ -29,29 +29,6 @@ class Rules(Settings):
     observation: Literal["state", "pixels"]
 
 
-def parallel_env(
-    checkpoint: str | Path = SMALL_MODEL,
-    players: int = 4,
-    *,
-    observation: Literal["state", "pixels"] = "state",
-    worlds: int = 1,
-    seconds: float = 60.0,
-    **loading: Any,
-) -> "StateEnv":
-    """Matches of `seconds` in which a reward is a change of score. `loading` is for `WorldModel.from_pretrained`."""
-    values = {"players": players, "worlds": worlds, "seconds": seconds, "observation": observation}
-    rules = Rules.parse(values, "parallel_env")
-    if observation == "pixels":
-        from multiplayer_wan.generation.world_model import WorldModel
-        from multiplayer_wan.play.env_pixels import PixelEnv
-
-        return PixelEnv(WorldModel.from_pretrained(checkpoint, **loading), rules)
-    if loading:
-        raise InputError(f"parallel_env: '{next(iter(loading))}' is no option of state observations")
-    folder = locate(checkpoint, [CONFIG, WEIGHTS, LEVEL])
-    return StateEnv(Simulator.load(folder), read_level(folder), rules)
-
-
 class StateEnv(ParallelEnv):
     """The dead respawn, so no agent terminates: all are truncated together, when the match's time is up."""
 
@@ -68,6 +45,12 @@ class StateEnv(ParallelEnv):
         self.observation_spaces = dict.fromkeys(self.possible_agents, self._observation_space())
         options = list(self.interface.options)
         self.action_spaces = {agent: spaces.MultiDiscrete(options) for agent in self.possible_agents}
+
+    @staticmethod
+    def load(checkpoint: str | Path, rules: Rules) -> "StateEnv":
+        """From a checkpoint's simulator and level alone, without its video model."""
+        folder = locate(checkpoint, [CONFIG, WEIGHTS, LEVEL])
+        return StateEnv(Simulator.load(folder), read_level(folder), rules)
 
     def observation_space(self, agent: str) -> spaces.Space:
         return self.observation_spaces[agent]

@@ -3,7 +3,7 @@
 import numpy as np
 from gymnasium import spaces
 
-from multiplayer_wan.errors import InputError
+from multiplayer_wan.generation.world import simulator_of
 from multiplayer_wan.generation.world_model import WorldModel
 from multiplayer_wan.model.conditioning import matched
 from multiplayer_wan.play.env import Rules, StateEnv
@@ -15,10 +15,8 @@ class PixelEnv(StateEnv):
     """A step is one chunk of the model. The action is held for all of it, and its last frame is observed."""
 
     def __init__(self, model: WorldModel, rules: Rules) -> None:
-        if model.simulator is None:
-            raise InputError("an environment needs a simulator, and this checkpoint has none; pass simulator=FOLDER")
         self._model = model
-        super().__init__(model.simulator, model.level, rules)
+        super().__init__(simulator_of(model), model.level, rules)
 
     def _observation_space(self) -> spaces.Space:
         return spaces.Box(0, 255, (*self._model.config.size, 3), np.uint8)

@@ -1,4 +1,4 @@
-"""ViewSplit a fixed pool of player codes among more players than it holds. P is players and n is frames."""
+"""Shares a fixed pool of player codes among more players than it holds. P is players and n is frames."""
 
 import numpy as np
 
@@ -30,8 +30,7 @@ def assign_codes(membership: np.ndarray, pool: int, previous: np.ndarray | None 
         if not len(player):
             break
         # Among equal changes, prefer a player who has changed already, then the rarest code.
-        move = np.lexsort((holds.sum(0)[code], (codes == start)[player], clashes_with[player, code] - clashes[player]))[
-            0
-        ]
+        added_clashes = clashes_with[player, code] - clashes[player]
+        move = np.lexsort((holds.sum(0)[code], (codes == start)[player], added_clashes))[0]
         codes[player[move]] = code[move]
     return best

@@ -1,4 +1,4 @@
-"""The small files of levels, states and simulators."""
+"""Small files, written whole and read with their faults named."""
 
 from collections.abc import Mapping
 from pathlib import Path

@@ -18,10 +18,8 @@ def ray_bases(states: States, camera: Camera) -> np.ndarray:
     if camera.extent:
         yaw = np.radians(states.yaw if camera.turns else np.full_like(states.yaw, 90))
         cos, sin, zero = np.cos(yaw), np.sin(yaw), np.zeros_like(yaw)
-        right, up = (
-            np.stack([sin, -cos, zero], -1) * camera.extent[0],
-            np.stack([cos, sin, zero], -1) * camera.extent[1],
-        )
+        right = np.stack([sin, -cos, zero], -1) * camera.extent[0]
+        up = np.stack([cos, sin, zero], -1) * camera.extent[1]
         centre = right * (0.5 - camera.anchor[0]) + up * (camera.anchor[1] - 0.5) - (0, 0, 1)
         return np.stack([right / 2, up / 2, centre], -1, dtype=np.float32)
     axes = view_axes(states)

@@ -32,6 +32,12 @@ class _Timeline:
     def of_players(self, players: Sequence[int]) -> Self:
         return self._map(lambda array: array[list(players)])
 
+    @classmethod
+    def side_by_side(cls, parts: Sequence[Self]) -> Self:
+        """The players of all the parts, over the same frames."""
+        joined = {name: np.concatenate([part._arrays()[name] for part in parts]) for name in parts[0]._arrays()}
+        return replace(parts[0], **joined)
+
     def followed_by(self, later: Self) -> Self:
         theirs = later._arrays()
         return replace(self, **{name: np.concatenate([ours, theirs[name]], 1) for name, ours in self._arrays().items()})

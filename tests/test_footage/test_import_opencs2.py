@@ -1,17 +1,14 @@
-import hashlib
 import os
 import shutil
 import subprocess
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from urllib.parse import unquote
 
 import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
+from hub_server import Repository
 
 from multiplayer_wan.errors import InputError
 from multiplayer_wan.footage.episode import Episode
@@ -26,7 +23,7 @@ FRAMES = 165
 
 
 def write_video(path, first, last):
-    """Frame k is grey level k."""
+    """Frame k is the grey k."""
     with VideoWriter(path, 32, crf=0) as video:
         video.write(np.tile(np.arange(first, last, dtype=np.uint8)[:, None, None, None], (1, 18, 32, 3)))
 
@@ -112,41 +109,21 @@ def test_a_folder_without_rounds_is_named(source, tmp_path):
         run(source / "gone", tmp_path / "out")
 
 
-class DatasetHub(BaseHTTPRequestHandler):
-    """Serves the files of the dataset `owner/cs2` as the Hub does, and nothing else: it cannot list them."""
-
-    def do_HEAD(self):
-        repository, _, name = unquote(self.path).partition("/resolve/main/")
-        known, file = repository == "/datasets/owner/cs2", self.server.folder / name
-        body = file.read_bytes() if known and file.is_file() else b""
-        self.send_response(200 if body else 404)
-        if body:
-            self.server.asked.add(name)
-        else:
-            self.send_header("X-Error-Code", "EntryNotFound" if known else "RepoNotFound")
-        self.send_header("X-Repo-Commit", "0" * 40)
-        self.send_header("ETag", f'"{hashlib.sha1(body).hexdigest()}"')
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        return body
-
-    def do_GET(self):
-        self.wfile.write(self.do_HEAD())
-
-
 @pytest.fixture
-def hub(source):
-    with ThreadingHTTPServer(("127.0.0.1", 0), DatasetHub) as server:
-        server.folder, server.asked = source, set()
-        threading.Thread(target=server.serve_forever, args=(0.02,)).start()
-        yield server
-        server.shutdown()
+def hub(hub, source):
+    hub.repositories["owner/cs2"], hub.folder = Repository.of(source), source
+    return hub
+
+
+def asked(hub):
+    """What has been requested of `owner/cs2`: a file by its name, and anything else, such as a listing, by its path."""
+    return {path.removeprefix("/datasets/owner/cs2/resolve/main/") for _, path, _ in hub.requests}
 
 
 def import_from(hub, *arguments, offline=False):
     """The command's output. It works beside the served folder, and writes to `out` there."""
     settings = {
-        "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}",
+        "HF_ENDPOINT": hub.address,
         "HF_HOME": str(hub.folder.parent / "cache"),
         "HF_HUB_OFFLINE": str(int(offline)),
         "HF_HUB_DISABLE_TELEMETRY": "1",
@@ -163,18 +140,18 @@ def test_only_the_chosen_rounds_are_downloaded(hub, tmp_path):
     assert "1 added" in import_from(hub, "owner/cs2", "--map", "de_dust2", "--round", "2")
     files = {f"player={slot}/{name}" for slot in ("03", "09") for name in ("video.mp4", "ticks.parquet")}
     wanted = {f"rounds/match_id=7/map_name=de_dust2/round=02/{file}" for file in files}
-    assert hub.asked == {"index/pov_rounds.parquet", *wanted}
+    assert asked(hub) == {"index/pov_rounds.parquet", *wanted}
     assert Episode.open(tmp_path / "out/7-de_dust2-round02").video_frames == (FRAMES, FRAMES)
 
-    hub.asked.clear()
+    hub.requests.clear()
     assert "1 added, 1 already there" in import_from(hub, "owner/cs2/rounds/match_id=7")
-    assert hub.asked == {"index/pov_rounds.parquet", *(name.replace("round=02", "round=01") for name in wanted)}
+    assert asked(hub) == {"index/pov_rounds.parquet", *(name.replace("round=02", "round=01") for name in wanted)}
 
 
 def test_hub_problems_are_named(hub):
     assert "the Hub cannot be reached" in import_from(hub, "owner/cs2", "--round", "1", offline=True)
     assert "that is all 3 rounds; choose maps or rounds" in import_from(hub, "owner/cs2")
-    assert hub.asked == {"index/pov_rounds.parquet"}
+    assert asked(hub) == {"index/pov_rounds.parquet"}
     assert "owner/other: no such folder or Hub dataset" in import_from(hub, "owner/other", "--round", "1")
-    (hub.folder / "rounds/match_id=8/map_name=de_nuke/round=01/player=09/video.mp4").unlink()
+    del hub.repositories["owner/cs2"].files["rounds/match_id=8/map_name=de_nuke/round=01/player=09/video.mp4"]
     assert "has no file rounds/match_id=8" in import_from(hub, "owner/cs2", "--map", "nuke")

@@ -19,8 +19,7 @@ from multiplayer_wan.errors import InputError, MpwanError
 from multiplayer_wan.footage.check import check_episode
 from multiplayer_wan.footage.episode import Episode, find_episodes
 from multiplayer_wan.footage.video import VideoReader
-from multiplayer_wan.play.server import match_loop as director
-from multiplayer_wan.play.server import room
+from multiplayer_wan.play.server import match_loop, room
 from multiplayer_wan.play.server.recording import Notes, prepare_dataset
 
 
@@ -154,7 +153,7 @@ def test_a_text_model_with_long_chunks_is_played_prompted_and_saved(multics, tmp
 
 
 def test_a_saved_match_keeps_what_was_seen_and_the_other_commands_take_it(tmp_path, monkeypatch):
-    monkeypatch.setattr(director, "draw_missing", lambda *_: iter(()))  # which leaves it to `mpwan replay`
+    monkeypatch.setattr(match_loop, "draw_missing", lambda *_: iter(()))  # which leaves it to `mpwan replay`
     seen, dataset = {}, tmp_path / "matchés"
 
     async def script(join):

@@ -81,11 +81,11 @@ def test_a_player_who_falls_out_of_the_level_comes_back():
 def test_spectators_take_only_spare_time_and_every_view_gets_a_turn(seed):
     random, period = np.random.default_rng(seed), 0.057
     unit, spare, followed = random.uniform(0.002, 0.02), random.uniform(0.005, 0.05), [3] * (seed % 2)
-    rota, turns, used = Scheduler(period, dwell=1), Counter(), []
+    scheduler, turns, used = Scheduler(period, dwell=1), Counter(), []
     for _ in range(1500):
-        if chosen := rota.choose(range(16), followed, spare, people_unit=unit / 2):
+        if chosen := scheduler.choose(range(16), followed, spare, people_unit=unit / 2):
             used.append(unit * (len(chosen) + 1))
-            rota.spent(len(chosen), used[-1])
+            scheduler.spent(len(chosen), used[-1])
             turns.update(chosen)
     assert sum(used) < 1500 * spare and max(used[10:]) <= max(spare, 2 * unit)
     assert len(turns) == 16 and (not followed or turns[3] == max(turns.values()))

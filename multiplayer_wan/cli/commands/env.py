@@ -6,13 +6,11 @@ import typer
 
 from multiplayer_wan.cli.commands.bench import Seed, bench
 from multiplayer_wan.cli.figures import Json, report
+from multiplayer_wan.cli.options import OpenPort
 
 app = typer.Typer()
 
 EnginePlayers = Annotated[int, typer.Option(min=2, max=16, help="In each match.")]
-OpenPort = Annotated[
-    bool, typer.Option("--allow-open-port", help="As for `mpwan record`: run the engines without a network namespace.")
-]
 
 
 @app.command()

@@ -50,10 +50,10 @@ def evaluate(
     files = [file for file in (json_file, html_file) if file]
     _refuse_unwritable(files)
 
-    from multiplayer_wan.atomic import atomically
     from multiplayer_wan.evaluation import evaluate as evaluation
     from multiplayer_wan.evaluation.report import report
     from multiplayer_wan.evaluation.summary import summary
+    from multiplayer_wan.world.files import write_whole
 
     values = {"rollouts": rollouts, "seconds": seconds, "poses": poses, "steps": steps, "judges": judges}
     values |= {"frechet": frechet, "samples": samples, "endurance": endurance, "seed": seed, "device": device}
@@ -64,11 +64,9 @@ def evaluate(
     typer.echo("\n\n".join(map(summary, results)))
     if json_file:
         figures = results[0] if len(results) == 1 else {"format_version": 1, "checkpoints": results}
-        with atomically(json_file.resolve()) as path:
-            path.write_text(json.dumps(figures, indent=2, allow_nan=False) + "\n", "utf-8")
+        write_whole(json_file.resolve(), json.dumps(figures, indent=2, allow_nan=False).encode() + b"\n")
     if html_file:
-        with atomically(html_file.resolve()) as path:
-            path.write_text(report(*outcomes), "utf-8")
+        write_whole(html_file.resolve(), report(*outcomes).encode())
 
 
 @app.command()

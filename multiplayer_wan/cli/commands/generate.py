@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from multiplayer_wan.cli.options import Compile, Decoder, Device, Memory, Simulator, Steps
+from multiplayer_wan.cli.options import Compile, Decoder, Device, Memory, NoiseSeed, Simulator, Steps
 from multiplayer_wan.errors import InputError
 
 app = typer.Typer()
@@ -16,7 +16,6 @@ Poses = Annotated[
     Literal["recorded", "predicted"] | None,
     typer.Option(help="The scene's own, or the simulator's from actions alone; by default the scene's if it has any."),
 ]
-Seed = Annotated[int, typer.Option(min=0, help="Of the noise.")]
 
 
 @app.command()
@@ -25,7 +24,7 @@ def demo(
     players: Annotated[int, typer.Option(min=1, max=16, help="How many play.")] = 4,
     frames: Frames = None,
     steps: Steps = None,
-    seed: Seed = 0,
+    seed: NoiseSeed = 0,
     poses: Poses = None,
 ) -> None:
     """Generate a deathmatch with the small model that comes with the package.
@@ -47,7 +46,7 @@ def generate(
     ] = None,
     frames: Frames = None,
     steps: Steps = None,
-    seed: Seed = 0,
+    seed: NoiseSeed = 0,
     guidance: Annotated[float | None, typer.Option(help="Against the negative prompt; 1 turns it off.")] = None,
     poses: Poses = None,
     simulator: Simulator = None,
@@ -83,13 +82,8 @@ def generate(
         model = WorldModel.from_pretrained(
             checkpoint, device=own_device, simulator=simulator, decoder=decoder, memory=memory
         )
-        options: dict[str, Any] = {
-            "steps": steps,
-            "seed": seed,
-            "guidance": guidance,
-            "compile": compile,
-            "shared": shared,
-        }
+        options: dict[str, Any] = {"steps": steps, "seed": seed, "guidance": guidance, "compile": compile}
         for name, one in scenes.items():
-            if paths := model.generate(one, out / name if len(scenes) > 1 else out, poses=poses, **options):
+            folder = out / name if len(scenes) > 1 else out
+            if paths := model.generate(one, folder, poses=poses, shared=shared, **options):
                 typer.echo(f"{paths[-1]}: {len(paths) - 1} players, {len(one.states)} frames")

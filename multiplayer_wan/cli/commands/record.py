@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from multiplayer_wan.cli.options import OpenPort
 from multiplayer_wan.errors import InputError
 
 app = typer.Typer()
@@ -37,13 +38,7 @@ def record(
     patience: Annotated[
         float, typer.Option(min=0.1, help="Seconds without a frame after which an engine has hung.")
     ] = 20,
-    allow_open_port: Annotated[
-        bool,
-        typer.Option(
-            "--allow-open-port",
-            help="Where there are no network namespaces, let the engines listen on every interface.",
-        ),
-    ] = False,
+    allow_open_port: OpenPort = False,
 ) -> None:
     """Record a dataset: deathmatches between bots in ViZDoom, or any PettingZoo game that gives pictures.
 

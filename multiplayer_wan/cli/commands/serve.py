@@ -8,7 +8,7 @@ import typer
 
 from multiplayer_wan.cli.commands.bench import bench
 from multiplayer_wan.cli.figures import Json, report
-from multiplayer_wan.cli.options import Compile, Decoder, Device, Memory, Simulator, Steps
+from multiplayer_wan.cli.options import Compile, Decoder, Device, Memory, NoiseSeed, Simulator, Steps
 from multiplayer_wan.errors import InputError, MpwanError
 
 app = typer.Typer()
@@ -77,7 +77,7 @@ def replay(
     memory: Memory = "full",
     device: Device = None,
     steps: Steps = None,
-    seed: Annotated[int, typer.Option(min=0, help="Of the noise.")] = 0,
+    seed: NoiseSeed = 0,
 ) -> None:
     """Draw the views that saved matches still lack, and make a video of one.
 

@@ -19,7 +19,7 @@ LONGEST_DELAY_SECONDS = 5
 SHORTEST_FREEZE_SECONDS = 0.5
 CONVINCING = 5.5  # standard errors; chance reaches about 4 over a few hundred delays
 SMALLEST_TURN_MISMATCH, LARGE_TURN_MISMATCH = 0.02, 0.15
-# For top-down cameras. Differences are mean squares, of levels out of 255.
+# For top-down cameras. Differences are mean squares, of values out of 255.
 JUDGED_STEPS, FEWEST_JUDGED_STEPS = 100, 10
 VISIBLE_DIFFERENCE = 4.0
 LARGEST_UNEXPLAINED = 0.35  # of the difference between frames, once the first is moved as the poses say

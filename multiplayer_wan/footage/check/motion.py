@@ -10,7 +10,7 @@ from multiplayer_wan.footage.video import VideoReader
 
 THUMBNAIL = (36, 96)
 LARGEST_SHIFT = 16  # thumbnail pixels a frame
-STILL_LEVELS = 1.0  # mean change, out of 255, that compression alone stays under
+STILL_CHANGE = 1.0  # mean change, out of 255, that compression alone stays under
 CHUNK = 256
 
 
@@ -30,7 +30,7 @@ class Motion:
             greens = reader.read(first, min(first + CHUNK, frames))[..., 1].astype(np.float32)
             shift[first - 1 : first - 1 + CHUNK] = _shifts(np.concatenate([previous, greens]))
             for step, picture in enumerate(greens, first - 1):
-                still[step] = abs(picture - last_change).mean() < STILL_LEVELS
+                still[step] = abs(picture - last_change).mean() < STILL_CHANGE
                 last_change = last_change if still[step] else picture
             previous = greens[-1:]
         return cls(shift, still)

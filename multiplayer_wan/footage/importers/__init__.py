@@ -37,7 +37,7 @@ def run_importer(job: ImportJob, format: str = "episodes") -> ImportJob:
 
 
 def _find(format: str) -> Importer:
-    modules = [module.name for module in pkgutil.iter_modules(__path__)]
+    modules = [module.name for module in pkgutil.iter_modules(__path__) if module.name != "job"]
     for name in [format] if format in modules else modules:  # some take a second to import
         importlib.import_module(f"{__name__}.{name}")
     if format.endswith(".py"):

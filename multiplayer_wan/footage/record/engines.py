@@ -62,7 +62,7 @@ class Engines:
         for index, game in enumerate(self._games if footage else ()):
             _equip_for_footage(game, match, is_host=index == 0)
         self._half_width = math.tan(math.radians(match.game.camera.horizontal_fov / 2))
-        self._controls = [Control()] * match.players
+        self.controls = [Control()] * match.players  # what the next `step` plays
         threads = ThreadPoolExecutor(match.players)  # never joined: after a failure, some threads wait for ever
         self._connect(threads, processes)
         self._put_joiners_ahead(threads, head_start_seconds)
@@ -92,34 +92,25 @@ class Engines:
 
     def _settle(self) -> None:
         """Wait out the spawn, and check that a turn takes effect in the very frame that it is logged for."""
-        for turn in (0.0,) * (SETTLING_FRAMES - len(TEST_TURNS)):
-            self.step([Control(delta_yaw=turn)] * len(self._games))
+        for _ in range(SETTLING_FRAMES - len(TEST_TURNS)):
+            self.step([Control()] * len(self._games))
         for turn in TEST_TURNS:
-            expected = [
-                game.get_game_variable(GameVariable.ANGLE) + self._controls[0].delta_yaw for game in self._games
-            ]
+            expected = [game.get_game_variable(GameVariable.ANGLE) + self.controls[0].delta_yaw for game in self._games]
             self.step([Control(delta_yaw=turn)] * len(self._games))
             for game, yaw in zip(self._games, expected, strict=True):
-                if (
-                    not game.is_player_dead()
-                    and abs(math.remainder(game.get_game_variable(GameVariable.ANGLE) - yaw, 360)) > 0.1
-                ):
+                error = math.remainder(game.get_game_variable(GameVariable.ANGLE) - yaw, 360)
+                if abs(error) > 0.1 and not game.is_player_dead():
                     raise OutOfStep
-
-    @property
-    def controls(self) -> list[Control]:
-        """What the next `step` plays."""
-        return self._controls
 
     def step(self, following: list[Control]) -> None:
         """Play one frame. A joiner's input takes a tic to arrive, so the `following` frame's is needed already."""
         for tic in range(TICS_PER_FRAME):
             last = tic == TICS_PER_FRAME - 1
             for player, game in enumerate(self._games):
-                buttons, *turns = (following if player and last else self._controls)[player]
+                buttons, *turns = (following if player and last else self.controls)[player]
                 game.set_action([*(name in buttons for name in BUTTONS), *(-turn / TICS_PER_FRAME for turn in turns)])
                 game.advance_action(1, last)
-        self._controls = following
+        self.controls = following
 
     def sectors(self) -> list[Sector]:
         """The level as it is now. A line that can be crossed and has one sector on both sides bounds nothing."""
@@ -170,12 +161,8 @@ class Engines:
             rows, columns = np.flatnonzero(visible.any(1)), np.flatnonzero(visible.any(0))
             if not len(rows):
                 continue
-            left, right, top, bottom = (
-                columns[0] / width,
-                (columns[-1] + 1) / width,
-                rows[0] / height,
-                (rows[-1] + 1) / height,
-            )
+            left, right = columns[0] / width, (columns[-1] + 1) / width
+            top, bottom = rows[0] / height, (rows[-1] + 1) / height
             if self._could_appear_between(left, right, viewer, everyone[player]):
                 boxes.append(
                     {"player": player, "left": left, "top": top, "width": right - left, "height": bottom - top}

@@ -4,8 +4,7 @@ import subprocess
 import tempfile
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from types import TracebackType
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -81,10 +80,8 @@ class VideoWriter:
         self._cleanup.push(self._finish)
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
-        self._cleanup.__exit__(kind, error, trace)
+    def __exit__(self, *failure: Any) -> None:
+        self._cleanup.__exit__(*failure)
 
     def write(self, frames: np.ndarray) -> None:
         """Append uint8 RGB [n, H, W, 3]."""

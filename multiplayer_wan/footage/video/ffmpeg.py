@@ -158,8 +158,8 @@ def run(arguments: Sequence[str], source: Path) -> subprocess.CompletedProcess[s
 
 
 def first_error(log: str) -> str | None:
-    levels = r"\[(?:error|fatal)\] *(.+)|\[warning\] *(Packet corrupt|corrupt decoded frame)"
-    found = re.search(rf"^(?:\[[^]]* @ \w+\] )*(?:{levels})", log, re.MULTILINE)
+    faults = r"\[(?:error|fatal)\] *(.+)|\[warning\] *(Packet corrupt|corrupt decoded frame)"
+    found = re.search(rf"^(?:\[[^]]* @ \w+\] )*(?:{faults})", log, re.MULTILINE)
     return (found[1] or found[2]).strip() if found else None
 
 

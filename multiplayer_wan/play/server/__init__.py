@@ -14,13 +14,14 @@ import torch
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
+from multiplayer_wan.generation.world import simulator_of
 from multiplayer_wan.generation.world_model import WorldModel
 from multiplayer_wan.play.server import protocol
 from multiplayer_wan.play.server.connection import Connection
 from multiplayer_wan.play.server.floor_plan import floor_plan
 from multiplayer_wan.play.server.gate import Gate
 from multiplayer_wan.play.server.keys import bindings
-from multiplayer_wan.play.server.match import SUITS, simulator_of
+from multiplayer_wan.play.server.match import SUITS
 from multiplayer_wan.play.server.match_loop import STOP_SIGNALS, MatchLoop, Rules
 from multiplayer_wan.play.server.protocol import Hello, Refusal
 from multiplayer_wan.play.server.recording import Notes, finish
@@ -42,8 +43,8 @@ _http_logger.addFilter(lambda record: not (record.exc_info and isinstance(record
 
 class Server:
     def __init__(self, model: WorldModel, rules: Rules, gate: Gate) -> None:
-        self.gate, self.director, self._fps = gate, MatchLoop(model, rules, gate.host_key), model.game.fps
-        self.room = self.director.room
+        self.gate, self.match_loop, self._fps = gate, MatchLoop(model, rules, gate.host_key), model.game.fps
+        self.room = self.match_loop.room
         self._connections: set[Connection] = set()
         self._files = {
             path.name: (path.read_bytes(), TYPES[path.suffix]) for path in PAGE.iterdir() if path.suffix in TYPES
@@ -67,7 +68,7 @@ class Server:
         runner = web.AppRunner(app, access_log=None, logger=_http_logger, shutdown_timeout=2)
         await runner.setup()
         await web.SockSite(runner, self.gate.socket).start()
-        matches = asyncio.create_task(self.director.run())
+        matches = asyncio.create_task(self.match_loop.run())
         try:
             yield matches
         finally:
@@ -75,7 +76,7 @@ class Server:
             for connection in self._connections:
                 connection.end(Refusal("The server has stopped.", "stopped"))
             try:
-                await asyncio.to_thread(self.director.close)
+                await asyncio.to_thread(self.match_loop.close)
             finally:
                 await runner.cleanup()
             with suppress(asyncio.CancelledError):
@@ -150,12 +151,12 @@ def tune_process(threads: int | None) -> None:
 def serve(model: WorldModel, rules: Rules, gate: Gate) -> None:
     """Runs until Ctrl-C, and then saves and finishes the recordings."""
     server = Server(model, rules, gate)
-    server.director.warm_up()
+    server.match_loop.warm_up()
     gc.freeze()  # a full collection of all that has been loaded would stall a match for several frames
     asyncio.run(_until_stopped(server))
     for number in STOP_SIGNALS:
         signal.signal(number, signal.default_int_handler)
-    unfinished = [episode for episode in server.director.unfinished if episode.exists() and Notes.load(episode).undrawn]
+    unfinished = [match for match in server.match_loop.unfinished if match.exists() and Notes.load(match).undrawn]
     try:
         if unfinished:
             logger.info("Drawing the views that nobody watched. The matches are saved; Ctrl-C leaves this for later.")

@@ -46,10 +46,8 @@ class Connection:
         allowance, then = float(protocol.MAX_BURST), time.monotonic()
         async for received in self.socket:
             now = time.monotonic()
-            allowance, then = (
-                min(allowance + (now - then) * protocol.MAX_MESSAGES_A_SECOND, protocol.MAX_BURST) - 1,
-                now,
-            )
+            allowance = min(allowance + (now - then) * protocol.MAX_MESSAGES_A_SECOND, protocol.MAX_BURST) - 1
+            then = now
             if allowance < 0:
                 raise Refusal(f"Too many messages: the limit is {protocol.MAX_MESSAGES_A_SECOND} a second.")
             if self.ended.done() or received.type == WSMsgType.ERROR:  # aiohttp has closed it, with the cause's code

@@ -42,8 +42,8 @@ class Gate:
     def links(self) -> list[str]:
         hosts = [str(self._address)]
         if self._address.is_unspecified:
-            cards = psutil.net_if_addrs().values()
-            found = [ip_address(one.address) for card in cards for one in card if one.family == self.socket.family]
+            interfaces = psutil.net_if_addrs().values()
+            found = [ip_address(one.address) for own in interfaces for one in own if one.family == self.socket.family]
             hosts = [str(one) for one in sorted(found, key=lambda one: one.is_loopback) if not one.is_link_local]
         return [
             str(URL.build(scheme="http", host=host, port=self.port, path=self.root))

@@ -26,7 +26,9 @@ class Frame:
     pictures: dict[int, bytes]  # JPEG, by seat
 
 
-class Stage:
+class LiveMatch:
+    """Steps a match by a chunk, draws the people's views and then the spectators', and records it."""
+
     def __init__(
         self,
         model: WorldModel,
@@ -40,11 +42,9 @@ class Stage:
         """Draws the first chunk, `opening`, in which nobody moves."""
         self._match, self._prompt = Match(model, lineup, bots, sampling.seed), prompt
         start = self._match.now
-        self._gallery = SpectatorViews(model, start, prompt, sampling)
-        self._painter, self._watched = (
-            ViewRenderer(model, start, prompt, watched, sampling.replace(background=True)),
-            watched,
-        )
+        self._spectators = SpectatorViews(model, start, prompt, sampling)
+        self._renderer = ViewRenderer(model, start, prompt, watched, sampling.replace(background=True))
+        self._watched = watched
         self._ahead, self._recording = [start], None
         moments, views = self._draw(lineup, watched, [(start.inputs, start.numbers)] * self.rows_needed)
         self.opening = _frames(moments, views)
@@ -54,13 +54,13 @@ class Stage:
 
     @property
     def rows_needed(self) -> int:
-        return length(self._painter.session.action_rows)
+        return length(self._renderer.session.action_rows)
 
     def step(self, lineup: Lineup, watched: Sequence[int], rows: Sequence[Row], prompt: str) -> list[Frame]:
         if prompt != self._prompt or watched != self._watched:
-            self._gallery.session.watch([])  # the people have first call on the device's memory
+            self._spectators.session.watch([])  # the people have first call on the device's memory
         if prompt != self._prompt:
-            for session in (self._painter.session, self._gallery.session):
+            for session in (self._renderer.session, self._spectators.session):
                 session.prompt(prompt)
         self._prompt, self._watched, began = prompt, watched, time.monotonic()
         moments, views = self._draw(lineup, watched, rows)
@@ -73,7 +73,7 @@ class Stage:
         """The last step's frames, with as many of their missing views as there is time for."""
         last, moments = frames[-1], [frame.moment for frame in frames]
         seats = [seat for seat in np.flatnonzero(last.moment.state.alive).tolist() if seat not in last.pictures]
-        if not (views := self._gallery.draw(seats, followed, moments, due, self._unit)):
+        if not (views := self._spectators.draw(seats, followed, moments, due, self._unit)):
             return frames
         skipped = len(frames) - len(views.membership)
         others = zip(frames[skipped:], _frames(moments[skipped:], views), strict=True)
@@ -86,10 +86,10 @@ class Stage:
 
     def _draw(self, lineup: Lineup, watched: Sequence[int], rows: Sequence[Row]) -> tuple[list[Moment], Views]:
         acted = [self._match.advance(lineup, *row) for row in rows]
-        waiting, count = self._ahead + acted, length(self._painter.session.frames)
+        waiting, count = self._ahead + acted, length(self._renderer.session.frames)
         shown, self._ahead = waiting[:count], waiting[count:]
         self.last = shown[-1]
-        return shown, self._painter.draw(watched, acted, shown)
+        return shown, self._renderer.draw(watched, acted, shown)
 
 
 def _frames(moments: Sequence[Moment], views: Views) -> list[Frame]:

@@ -5,13 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from multiplayer_wan.errors import InputError
 from multiplayer_wan.footage.record.match import COLOURS
+from multiplayer_wan.generation.world import Simulation
 from multiplayer_wan.generation.world_model import WorldModel
-from multiplayer_wan.model.conditioning import matched
 from multiplayer_wan.play.bots import Bots
 from multiplayer_wan.world.game import Game
-from multiplayer_wan.world.simulator import Simulator
 from multiplayer_wan.world.state import Actions
 from multiplayer_wan.world.world_state import WorldState
 
@@ -62,28 +60,24 @@ class Moment:
         ]
 
 
-def simulator_of(model: WorldModel) -> Simulator:
-    if model.simulator is None:
-        raise InputError("playing needs a simulator, and this checkpoint has none; name one that has with --simulator")
-    return model.simulator
-
-
 class Match:
+    """Adds the rules of a deathmatch to a simulation: seats, bots, kills and late respawns."""
+
     def __init__(self, model: WorldModel, lineup: Lineup, bots: Bots, seed: int) -> None:
-        self._simulator, self._game, self._level, self._bots = simulator_of(model), model.game, model.level, bots
-        state = self._simulator.new_world(len(lineup), seed, model.level).replace(present=_taken(lineup))
+        self._simulation, self._game, self._bots = Simulation(model), model.game, bots
+        self._config = self._simulation.simulator.config
+        state = self._simulation.new_world(len(lineup), seed).replace(present=_taken(lineup))
         idle = np.zeros((len(lineup), len(model.game.buttons) + len(model.game.axes)), np.float32)
         none = np.zeros(len(lineup), int)
         self.now = Moment(state, lineup, idle, none.tolist(), none, none)
 
     def advance(self, lineup: Lineup, people: np.ndarray, numbers: Sequence[int]) -> Moment:
         """The next frame. A seat that changes hands is empty for that frame, and then starts afresh."""
-        before, simulator, config, fps = self.now, self._simulator, self._simulator.config, self._game.fps
+        before, simulation, config, fps = self.now, self._simulation, self._config, self._game.fps
         stays = np.array([new is old for new, old in zip(lineup, before.lineup, strict=True)])
         state = before.state if stays.all() else before.state.replace(present=before.state.present & stays)
         inputs = self._inputs(state, lineup, people)
-        actions = matched(as_actions(inputs[:, None], self._game), self._game, simulator.game, strict=False)
-        after = simulator.step(state, actions, self._level)
+        _, after = simulation.rollout(state, as_actions(inputs[:, None], self._game))
 
         kills, deaths, new = before.kills * stays, before.deaths * stays, self._kills(state, after)
         for kill in new:
@@ -96,7 +90,7 @@ class Match:
         overdue = after.present & ~after.alive & (after.age > LONGEST_DEATH_SECONDS * fps)
         lost = after.alive & (abs(after.position - config.centre).max(1) > 3 * config.reach)  # fell out of the level
         if (due := overdue | lost | _taken(lineup) & stays & ~after.present).any():
-            after = simulator.spawned(after, np.flatnonzero(due).tolist(), self._level)
+            after = simulation.simulator.spawned(after, np.flatnonzero(due).tolist(), simulation.level)
         if not stays.all():
             after = after.replace(score=after.score * stays)
         self.now = Moment(after, lineup, inputs, numbers, kills, deaths, tuple(feed[-FEED_LINES:]))
@@ -108,15 +102,15 @@ class Match:
             spared = state.age < SPARED_SECONDS * game.fps
             spared[seats] = False
             seen = replace(state, alive=state.alive & ~spared)
-            inputs[seats] = np.concatenate(self._bots.act(seen, self._level, seats), 1)
+            inputs[seats] = np.concatenate(self._bots.act(seen, self._simulation.level, seats), 1)
         if "delta_pitch" in game.axes:  # the model and the log are told the turn that happens, not the one wished for
-            column, (low, high) = len(game.buttons) + game.axes.index("delta_pitch"), self._simulator.config.pitch_range
+            column, (low, high) = len(game.buttons) + game.axes.index("delta_pitch"), self._config.pitch_range
             inputs[:, column] = inputs[:, column].clip(low - state.pitch, high - state.pitch)
         return inputs * state.alive[:, None]
 
     def _kills(self, before: WorldState, after: WorldState) -> list[Kill]:
         """Read from the scores. If several fall at once, each point goes to the victim nearest its scorer's aim."""
-        config, victims = self._simulator.config, np.flatnonzero(before.alive & ~after.alive).tolist()
+        config, victims = self._config, np.flatnonzero(before.alive & ~after.alive).tolist()
         killers: dict[int, int] = {}
         if victims and config.kill_score:
             points, places = after.score - before.score, before.position @ (1, 1j, 0)

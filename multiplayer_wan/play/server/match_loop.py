@@ -13,13 +13,13 @@ import numpy as np
 from pydantic import Field
 
 from multiplayer_wan.errors import InputError, MpwanError
-from multiplayer_wan.generation.memory import check_fit
 from multiplayer_wan.generation.options import Sampling
+from multiplayer_wan.generation.world import Simulation, blank_session, simulator_of
 from multiplayer_wan.generation.world_model import WorldModel
 from multiplayer_wan.play.bots import load_bots
 from multiplayer_wan.play.server.broadcast import Broadcast
-from multiplayer_wan.play.server.live_match import Row, Stage
-from multiplayer_wan.play.server.match import Lineup, Occupant, simulator_of
+from multiplayer_wan.play.server.live_match import LiveMatch, Row
+from multiplayer_wan.play.server.match import SUITS, Lineup, Occupant
 from multiplayer_wan.play.server.protocol import MAX_SEATS
 from multiplayer_wan.play.server.recording import draw_missing, prepare_dataset
 from multiplayer_wan.play.server.room import Room
@@ -48,6 +48,8 @@ def _shield_children() -> None:
 
 
 class MatchLoop:
+    """Runs one match after another, and between them finishes the recordings."""
+
     def __init__(self, model: WorldModel, rules: Rules, host_key: str | None) -> None:
         self._model, self._rules, self._fps = model, rules, model.game.fps
         self._config = simulator_of(model).config
@@ -59,24 +61,25 @@ class MatchLoop:
         self.room = Room(model.game, rules.seats, min(rules.people, rules.seats), rules.bots, host_key, prompt)
         self.unfinished: list[Path] = []  # saved matches that still lack some views
         self._thread = ThreadPoolExecutor(1, "inference", _shield_children)
-        self._stage: Stage | None = None
+        self._match: LiveMatch | None = None
         self._drawing: Generator[int, None, None] | None = None
         self._matches = 0
 
     def warm_up(self) -> None:
         """So that a checkpoint that cannot be played fails now, and the first match starts without a stutter."""
-        model, guidance = self._model, self._rules.sampling.guidance or self._model.config.guidance
-        try:
-            check_fit(model, self.room.capacity, guided=model.config.text_dim > 0 and guidance != 1)
+        model, people = self._model, self.room.capacity
+        full_room = Simulation(model).new_world(people).as_states()
+        try:  # a session refuses views that would not fit. The host may give a caption later, which brings guidance
+            blank_session(model, full_room, self.room.prompt or "a match", SUITS[:people], self._rules.sampling)
         except InputError as error:
             raise InputError(f"{error}. Each person is a view; --people sets how many may join") from None
         lineup = (Occupant("", is_bot=True),) * self._rules.seats
         bots = load_bots(self._model, self._rules.policy)
 
         def rehearse() -> None:
-            stage = Stage(self._model, lineup, [0], bots, self.room.prompt or "", self._rules.sampling)
+            match = LiveMatch(self._model, lineup, [0], bots, self.room.prompt or "", self._rules.sampling)
             for _ in range(2):
-                stage.step(lineup, [0], [self._row()] * stage.rows_needed, self.room.prompt or "")
+                match.step(lineup, [0], [self._row()] * match.rows_needed, self.room.prompt or "")
 
         self._thread.submit(rehearse).result()
 
@@ -88,16 +91,16 @@ class MatchLoop:
             await room.wants_match.wait()
             room.ranking = None
             room.enter("starting")
-            stage = await self._off_loop(self._open, room.lineup, room.watched)
+            match = await self._off_loop(self._open, room.lineup, room.watched)
             room.enter("playing")
-            await self._play(stage)
+            await self._play(match)
             room.wants_match.clear()
-            room.ranking = stage.last.ranking()
+            room.ranking = match.last.ranking()
             room.enter("waiting")
             for member in room.members:
                 if member.connection:
                     member.connection.show(None)
-            del stage
+            del match
             await self._off_loop(self._save)
 
     def close(self) -> None:
@@ -105,23 +108,23 @@ class MatchLoop:
         with self._thread:
             self._thread.submit(self._save).result()
 
-    async def _play(self, stage: Stage) -> None:
+    async def _play(self, match: LiveMatch) -> None:
         """Inputs are read once a frame, also while the chunk before is being drawn."""
         room, period = self.room, 1 / self._fps
         people, spectators = (Broadcast(room, self._config, self._fps, self._frames, flag) for flag in (False, True))
 
         async def draw(rows: list[Row], next_due: float) -> None:
             began = time.monotonic()
-            frames = await self._off_loop(stage.step, room.lineup, room.watched, rows, room.prompt or "")
+            frames = await self._off_loop(match.step, room.lineup, room.watched, rows, room.prompt or "")
             spacing = max(period, (time.monotonic() - began) / len(frames))
             people.send(frames, spacing)
             if room.spectators:
                 followed = [member.follows for member in room.spectators if member.follows is not None]
-                spectators.send(await self._off_loop(stage.with_others, frames, followed, next_due), spacing)
+                spectators.send(await self._off_loop(match.with_others, frames, followed, next_due), spacing)
 
         rows: list[Row] = []
-        needed, due = stage.rows_needed, time.monotonic()
-        people.send(stage.opening, period)
+        needed, due = match.rows_needed, time.monotonic()
+        people.send(match.opening, period)
         drawing = asyncio.create_task(asyncio.sleep(0))
         try:
             while True:
@@ -129,7 +132,7 @@ class MatchLoop:
                 await asyncio.sleep(due - time.monotonic())
                 if len(rows) + 1 == needed:
                     await drawing
-                    if stage.last.frame + 1 >= self._frames or not room.wants_match.is_set():
+                    if match.last.frame + 1 >= self._frames or not room.wants_match.is_set():
                         return
                 rows.append(self._row())
                 if len(rows) == needed:
@@ -151,18 +154,18 @@ class MatchLoop:
 
     # The rest runs on the inference thread.
 
-    def _open(self, lineup: Lineup, watched: list[int]) -> Stage:
+    def _open(self, lineup: Lineup, watched: list[int]) -> LiveMatch:
         self._stop_drawing()
         rules, sampling = self._rules, self._rules.sampling
         sampling, self._matches = sampling.replace(seed=(sampling.seed + self._matches) % 2**63), self._matches + 1
         dataset = rules.record if any(lineup) else None
-        self._stage = Stage(self._model, lineup, watched, self._bots, self.room.prompt or "", sampling, dataset)
-        return self._stage
+        self._match = LiveMatch(self._model, lineup, watched, self._bots, self.room.prompt or "", sampling, dataset)
+        return self._match
 
     def _save(self) -> None:
         self._stop_drawing()
-        stage, self._stage = self._stage, None
-        if stage and (episode := stage.close()):
+        match, self._match = self._match, None
+        if match and (episode := match.close()):
             logger.info("Saved %s", episode)
             self.unfinished.append(episode)
 

@@ -20,9 +20,9 @@ from multiplayer_wan.footage.ticks import POSE
 from multiplayer_wan.footage.video import VideoReader, VideoWriter
 from multiplayer_wan.generation.options import Sampling
 from multiplayer_wan.generation.session import Views
+from multiplayer_wan.generation.world import blank_session
 from multiplayer_wan.generation.world_model import WorldModel
 from multiplayer_wan.play.server.match import SUITS, Moment
-from multiplayer_wan.play.server.view_renderer import blank_session
 from multiplayer_wan.settings import Settings, read_json
 from multiplayer_wan.world.files import write_whole
 from multiplayer_wan.world.game import Game
@@ -67,7 +67,7 @@ def prepare_dataset(dataset: Path, model: WorldModel) -> Game:
 
 
 class Recording:
-    """Holds nothing in memory. A view is kept as it was seen for as long as it is drawn without a break."""
+    """Streams to disk. A view is kept as it was seen for as long as it is drawn without a break."""
 
     def __init__(self, dataset: Path, model: WorldModel, watched: Sequence[int]) -> None:
         self._game, self._size, self._files = prepare_dataset(dataset, model), model.config.size, ExitStack()
@@ -126,10 +126,8 @@ def draw_missing(model: WorldModel, folder: Path, sampling: Sampling) -> Generat
     notes, episode = Notes.load(folder), Episode.open(folder)
     if not set(notes.undrawn) <= set(range(episode.players)):
         raise InputError(f"{folder / NOTES}: names a player that the episode does not have")
-    if notes.undrawn and (episode.game.replace(level=model.game.level), episode.size) != (
-        model.game,
-        model.config.size,
-    ):
+    is_same_game = episode.game.replace(level=model.game.level) == model.game
+    if notes.undrawn and not (is_same_game and episode.size == model.config.size):
         raise InputError(f"{folder}: was played in another game or at another size than this checkpoint's")
     while players := sorted(notes.undrawn)[:VIEWS_AT_ONCE]:
         with ExitStack() as stack:
@@ -160,7 +158,7 @@ def _chunks(
     model: WorldModel, episode: Episode, players: Sequence[int], prompts: dict[int, str], sampling: Sampling
 ) -> Iterator[np.ndarray]:
     frames = len(episode)
-    session = blank_session(model, episode.states, episode.colours or SUITS, prompts.get(0, ""), players, sampling)
+    session = blank_session(model, episode.states, prompts.get(0, ""), episode.colours or SUITS, sampling, players)
     while (first := session.frames.start) < frames:
         if first and first in prompts:
             session.prompt(prompts[first])

@@ -119,16 +119,9 @@ class Room:
         self.announce()
 
     def announce(self) -> None:
-        seats = [
-            occupant
-            and {"name": occupant.name, "bot": occupant.is_bot}
-            | (
-                {"away": not person.connection, "host": self.is_host(person)}
-                if (person := self.people.get(seat))
-                else {}
-            )
-            for seat, occupant in enumerate(self._occupants)
-        ]
+        seats: list[Any] = [one and {"name": one.name, "bot": one.is_bot} for one in self._occupants]
+        for seat, person in self.people.items():
+            seats[seat] |= {"away": not person.connection, "host": self.is_host(person)}
         shared: dict[str, Any] = {"type": "room", "phase": self.phase, "seats": seats, "bots": self.has_bots}
         shared |= {"spectators": len(self.spectators), "prompt": self.prompt, "ranking": self.ranking}
         for member in self.members:

@@ -55,9 +55,9 @@ class SpectatorViews:
     def __init__(self, model: WorldModel, start: Moment, prompt: str, sampling: Sampling) -> None:
         config = model.config
         period = config.chunk * config.time_stride / model.game.fps
-        self._rota = Scheduler(period, 1 if config.scene_memory else max(1, round(DWELL_SECONDS / period)))
-        self._painter = ViewRenderer(model, start, prompt, [], sampling.replace(compile=False))
-        self.session = self._painter.session
+        self._scheduler = Scheduler(period, 1 if config.scene_memory else max(1, round(DWELL_SECONDS / period)))
+        self._renderer = ViewRenderer(model, start, prompt, [], sampling.replace(compile=False))
+        self.session = self._renderer.session
         self._most = len(start.lineup)
 
     def draw(
@@ -65,7 +65,7 @@ class SpectatorViews:
     ) -> Views | None:
         """Some of `seats`: as many as fit the device's memory and can be ready by the time `due`."""
         began = time.monotonic()
-        if not (chosen := self._rota.choose(seats, followed, due - began, people_unit)[: self._most]):
+        if not (chosen := self._scheduler.choose(seats, followed, due - began, people_unit)[: self._most]):
             return None
         try:
             self.session.watch(chosen)
@@ -76,6 +76,6 @@ class SpectatorViews:
         def latest(span: slice) -> list[Moment]:  # this session skips chunks, so its first may be of another length
             return [shown[max(index, 0)] for index in range(len(shown) - length(span), len(shown))]
 
-        views = self._painter.draw(chosen, latest(self.session.action_rows), latest(self.session.frames))
-        self._rota.spent(len(chosen), time.monotonic() - began)
+        views = self._renderer.draw(chosen, latest(self.session.action_rows), latest(self.session.frames))
+        self._scheduler.spent(len(chosen), time.monotonic() - began)
         return views

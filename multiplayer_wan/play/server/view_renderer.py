@@ -6,12 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
-from multiplayer_wan.footage.scene import Scene
 from multiplayer_wan.generation.options import Sampling
-from multiplayer_wan.generation.session import Session, Views
+from multiplayer_wan.generation.session import Views
+from multiplayer_wan.generation.world import blank_session
 from multiplayer_wan.generation.world_model import WorldModel
 from multiplayer_wan.play.server.match import SUITS, Moment, as_actions
-from multiplayer_wan.world.state import States
 from multiplayer_wan.world.world_state import WorldState
 
 
@@ -22,24 +21,19 @@ def jpeg(frame: np.ndarray) -> bytes:
     return contents.getvalue()
 
 
-def blank_session(
-    model: WorldModel, start: States, colours: Sequence[str], prompt: str, watched: Sequence[int], sampling: Sampling
-) -> Session:
-    """A session that is given no pictures to start from."""
-    return model.session(Scene.blank(model.game, start, prompt, tuple(colours)), watched=watched, **dict(sampling))
-
-
 def length(span: slice) -> int:
     return span.stop - span.start
 
 
 class ViewRenderer:
+    """Turns a match's moments into the pictures of the seats that are watched."""
+
     def __init__(
         self, model: WorldModel, start: Moment, prompt: str, watched: Sequence[int], sampling: Sampling
     ) -> None:
         self._game = model.game
         colours = SUITS[: len(start.lineup)]
-        self.session = blank_session(model, start.state.as_states(), colours, prompt, watched, sampling)
+        self.session = blank_session(model, start.state.as_states(), prompt, colours, sampling, watched)
 
     def draw(self, watched: Sequence[int], acted: Sequence[Moment], shown: Sequence[Moment]) -> Views:
         """`acted` brings the inputs, which for some models run ahead of the frames `shown`."""

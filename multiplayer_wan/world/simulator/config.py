@@ -12,7 +12,7 @@ from multiplayer_wan.world.lattice import Lattice
 
 class Sizes(Settings):
     width: PositiveInt = 48  # of every hidden layer
-    cells: int = Field(default=128, ge=4, le=1024)  # along each side of the memory of places
+    cells: int = Field(default=128, ge=4, le=1024)  # along each side of the grids of `Places`
 
 
 class Move(Settings):

@@ -130,10 +130,10 @@ class Movement(nn.Module):
         nearest = torch.from_numpy(np.argsort(abs((point - move[..., None]).detach().numpy()))[..., :NEAREST])
         return point.gather(-1, nearest), normal.gather(-1, nearest), nearest < position.shape[1]
 
-    def _hindered(self, move: Tensor, bodies: Bodies, memory: Places) -> Tensor:
-        """The move, less what remembered obstacles take from its x and from its y."""
+    def _hindered(self, move: Tensor, bodies: Bodies, obstacles: Places) -> Tensor:
+        """The move, less what learned obstacles take from its x and from its y."""
         parts = torch.view_as_real(move)
-        places = memory(bodies.position[..., None, :2].detach() + parts[..., None, :].detach() * self._corners)
+        places = obstacles(bodies.position[..., None, :2].detach() + parts[..., None, :].detach() * self._corners)
         around, sizes = places[..., self._orders, :].flatten(-2), parts.abs() / self.config.speed
         hindrance = self.recall(torch.cat([around, torch.stack([sizes, sizes.flip(-1)], -1)], -1))[..., 0]
         return flat(parts * (4 - hindrance - places[..., 1:3, 0]).sigmoid())
@@ -141,11 +141,8 @@ class Movement(nn.Module):
     def _lifted(self, step: Tensor, bodies: Bodies, context: Tensor, level: Level | None) -> tuple[Tensor, Tensor]:
         """The whole step [W, P, 3] and the eye's height. The network chooses between flight and each floor."""
         config, body, feet = self.config, self.config.body, bodies.position + step
-        found = (
-            torch.from_numpy(senses.heights(level, body, feet.detach().numpy(), bodies.alive.numpy() > 0))
-            if level
-            else None
-        )
+        alive = bodies.alive.numpy() > 0
+        found = torch.from_numpy(senses.heights(level, body, feet.detach().numpy(), alive)) if level else None
         senses_level = found is not None and config.senses_level
         if found is not None and senses_level:
             heights = found + (feet.detach() - feet)[..., 2:]
@@ -162,10 +159,8 @@ class Movement(nn.Module):
         if not self.training:
             up = up * (up.abs() > AT_REST * config.speed)
             if found is not None:  # neither through the floor nor, with the waist, through the ceiling
-                lowest, highest = (
-                    found[..., 1],
-                    found[..., 0] - senses.WAIST * body.height - senses.CLEARANCE * body.radius,
-                )
+                lowest = found[..., 1]
+                highest = found[..., 0] - senses.WAIST * body.height - senses.CLEARANCE * body.radius
                 up, fits = up.clamp(lowest, highest), lowest <= highest
         step = torch.cat([step[..., :2], up[..., None]], -1) * fits[..., None]
         return step, config.eye_height + body.radius * stance.clamp(-4, 4)

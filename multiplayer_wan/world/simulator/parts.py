@@ -83,7 +83,7 @@ def flat(vectors: Tensor) -> Tensor:
 
 
 def spatial(points: Tensor) -> Tensor:
-    """Complex numbers as level vectors [..., 3]."""
+    """Complex numbers as horizontal vectors [..., 3]."""
     return torch.stack([points.real, points.imag, torch.zeros_like(points.real)], -1)
 
 

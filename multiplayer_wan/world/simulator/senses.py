@@ -81,7 +81,7 @@ def walls(level: Level, body: Body, feet: np.ndarray) -> tuple[np.ndarray, np.nd
 
 @lru_cache(maxsize=4)
 def _upright(level: Level) -> tuple[Level, np.ndarray]:
-    """Without floors and ceilings, which only slow a level ray down; and its normals on the plan, of length 1."""
+    """Without floors and ceilings, which only slow a horizontal ray down; and its normals on the plan, of length 1."""
     normals = np.ascontiguousarray(level.normals[:, :2]).view(np.complex64)[:, 0]
     kept = (normals != 0) | (not normals.any())
     return Level(level.triangles[kept]), np.sign(normals[kept])

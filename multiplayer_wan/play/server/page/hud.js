@@ -32,7 +32,7 @@ export function showPlay(game, seat, players, standings, facts, pictures) {
       : [nameOf(players[killer]), make("i", "", "fragged"), nameOf(players[victim])]))));
 
   const isDead = health === 0 && facts.present[seat], death = feed.findLast((kill) => kill.victim === seat);
-  $("#stage").classList.toggle("dead", isDead);
+  $("#viewport").classList.toggle("dead", isDead);
   $("#death").hidden = !isDead;
   refill($("#death-cause"), death ?? null, () => !death ? [] : death.killer === null ? ["by accident"] : ["by ", nameOf(players[death.killer])]);
 

@@ -55,7 +55,7 @@ export class Input {
   #set(code, down) {
     if (down === this.#held.has(code)) return;
     this.#held[down ? "add" : "delete"](code);
-    $("#stage").classList.toggle("firing", this.#fires.some((key) => this.#held.has(key)));
+    $("#viewport").classList.toggle("firing", this.#fires.some((key) => this.#held.has(key)));
     this.#report();
   }
 
