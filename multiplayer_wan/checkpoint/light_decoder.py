@@ -9,13 +9,13 @@ from torch import Tensor
 
 from multiplayer_wan.checkpoint.hub import locate
 from multiplayer_wan.checkpoint.weights import Weights
-from multiplayer_wan.codecs.light_decoder import BLOCKS, LATENT_CHANNELS, PATCH_VALUES, STAGES, LightDecoder
+from multiplayer_wan.codecs.light_decoder import BLOCKS, LATENT_CHANNELS, PATCH_VALUES, UPSCALERS, LightDecoder
 from multiplayer_wan.errors import InputError
 
 FILES = ("taew2_2.safetensors", "taew2_2.pth", "safetensors/taew2_2.safetensors")
 
-# The file numbers its layers in one row. A stage takes six numbers: its blocks, then three that enlarge.
-_STEM, _FIRST_STAGE, _STAGE_LAYERS, _HEAD = 1, 3, 6, 22
+# The file numbers its layers in one row. An upscaler takes six numbers: its blocks, then three that enlarge.
+_STEM, _FIRST_UPSCALER, _UPSCALER_LAYERS, _HEAD = 1, 3, 6, 22
 
 
 def read_light_decoder(source: str | Path, device: torch.device, dtype: torch.dtype) -> LightDecoder:
@@ -35,8 +35,10 @@ def read_light_decoder(source: str | Path, device: torch.device, dtype: torch.dt
     with torch.device("meta"):
         decoder = LightDecoder()
     ours |= {"head.weight": _on_cells(ours["head.weight"].float()), "head.bias": ours["head.bias"].repeat(4)}
-    for stage in range(len(STAGES)):
-        ours[f"stages.{stage}.enlarge.weight"] = _folded(*(weights[key].float() for key in _enlarging_keys(stage)))
+    for upscaler in range(len(UPSCALERS)):
+        ours[f"upscalers.{upscaler}.enlarge.weight"] = _folded(
+            *(weights[key].float() for key in _enlarging_keys(upscaler))
+        )
     return Weights(path, ours).fill(decoder, device, dtype)
 
 
@@ -44,10 +46,13 @@ def published_shapes() -> dict[str, Tensor]:
     """The decoder's part of the file, on the meta device."""
     with torch.device("meta"):
         ours = LightDecoder().state_dict()
-        ours |= {"head.weight": torch.empty(PATCH_VALUES, STAGES[-1][1], 3, 3), "head.bias": torch.empty(PATCH_VALUES)}
+        ours |= {
+            "head.weight": torch.empty(PATCH_VALUES, UPSCALERS[-1][1], 3, 3),
+            "head.bias": torch.empty(PATCH_VALUES),
+        }
         shapes = {published: ours[key] for key, published in _renamed().items()}
-        for stage, (width, next_width, frames) in enumerate(STAGES):
-            growth, convolution = _enlarging_keys(stage)
+        for upscaler, (width, next_width, frames) in enumerate(UPSCALERS):
+            growth, convolution = _enlarging_keys(upscaler)
             shapes[growth] = torch.empty(frames * width, width, 1, 1)
             shapes[convolution] = torch.empty(next_width, width, 3, 3)
     return shapes
@@ -55,8 +60,8 @@ def published_shapes() -> dict[str, Tensor]:
 
 def _renamed() -> dict[str, str]:
     layers = {"stem": f"{_STEM}", "head": f"{_HEAD}"} | {
-        f"stages.{stage}.blocks.{block}.convolutions.{index}": f"{_first_layer(stage) + block}.conv.{2 * index}"
-        for stage in range(len(STAGES))
+        f"upscalers.{at}.blocks.{block}.convolutions.{index}": f"{_first_layer(at) + block}.conv.{2 * index}"
+        for at in range(len(UPSCALERS))
         for block in range(BLOCKS)
         for index in range(3)
     }
@@ -65,12 +70,12 @@ def _renamed() -> dict[str, str]:
     }
 
 
-def _first_layer(stage: int) -> int:
-    return _FIRST_STAGE + stage * _STAGE_LAYERS
+def _first_layer(upscaler: int) -> int:
+    return _FIRST_UPSCALER + upscaler * _UPSCALER_LAYERS
 
 
-def _enlarging_keys(stage: int) -> tuple[str, str]:
-    growth = _first_layer(stage) + BLOCKS + 1
+def _enlarging_keys(upscaler: int) -> tuple[str, str]:
+    growth = _first_layer(upscaler) + BLOCKS + 1
     return f"decoder.{growth}.conv.weight", f"decoder.{growth + 1}.weight"
 
 

@@ -17,9 +17,9 @@ from multiplayer_wan.codecs import Decoder, empty_pictures, to_bytes
 from multiplayer_wan.model.backends.compile import compiled
 
 LATENT_CHANNELS = 48
-STAGES = ((256, 128, 1), (128, 64, 2), (64, 64, 2))  # channels in, channels out, frames made of each frame
-BLOCKS = 3  # in each stage
-PATCH_VALUES = 12  # at the last stage's scale, a pixel stands for 2 by 2 of RGB
+UPSCALERS = ((256, 128, 1), (128, 64, 2), (64, 64, 2))  # channels in, channels out, frames made of each frame
+BLOCKS = 3  # in each upscaler
+PATCH_VALUES = 12  # at the last upscaler's scale, a pixel stands for 2 by 2 of RGB
 BATCH_CELLS = 15 * 22 * 40  # latent cells decoded at once: five views' chunks at 640x352, about 0.5 GiB in 16 bits
 
 
@@ -40,7 +40,7 @@ class Block(nn.Module):
         return _framewise(third, _framewise(second, _framewise(first, pairs).relu_()).relu_()).add_(x).relu_()
 
 
-class Stage(nn.Module):
+class Upscaler(nn.Module):
     """Blocks, then a step to twice the height and width and `frames` frames for each one.
 
     Each 2 by 2 window gives the four new pixels around its centre, so that step's outputs are cells of
@@ -53,10 +53,10 @@ class Stage(nn.Module):
         self.blocks = nn.ModuleList(Block(width) for _ in range(BLOCKS))
         self.enlarge = nn.Conv2d(width, frames * 4 * next_width, 2, padding=1, bias=False)
 
-    def through_blocks(self, x: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        """`memory` is each block's last input, [V, BLOCKS, height, width, channels]."""
+    def through_blocks(self, x: Tensor, cache: Tensor) -> tuple[Tensor, Tensor]:
+        """`cache` is each block's last input, [V, BLOCKS, height, width, channels]."""
         last_inputs = []
-        for block, previous in zip(self.blocks, memory.split(1, 1), strict=True):
+        for block, previous in zip(self.blocks, cache.split(1, 1), strict=True):
             last_inputs.append(x[:, -1].clone())
             x = block(x, previous)
         return x, torch.stack(last_inputs, 1)
@@ -70,22 +70,22 @@ class Stage(nn.Module):
 class LightDecoder(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.stem = nn.Conv2d(LATENT_CHANNELS, STAGES[0][0], 3, padding=1)
-        self.stages = nn.ModuleList(Stage(*sizes) for sizes in STAGES)
-        # It reads the last stage's cells as they are, which spares reordering the largest tensor of all.
-        self.head = nn.Conv2d(4 * STAGES[-1][1], 4 * PATCH_VALUES, 2)
+        self.stem = nn.Conv2d(LATENT_CHANNELS, UPSCALERS[0][0], 3, padding=1)
+        self.upscalers = nn.ModuleList(Upscaler(*sizes) for sizes in UPSCALERS)
+        # It reads the last upscaler's cells as they are, which spares reordering the largest tensor of all.
+        self.head = nn.Conv2d(4 * UPSCALERS[-1][1], 4 * PATCH_VALUES, 2)
 
-    def forward(self, latents: Tensor, memories: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
-        """From [V, 48, F, h, w] and each stage's memory, to uint8 [V, 4F, H, W, 3] and the next memories."""
+    def forward(self, latents: Tensor, caches: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        """From [V, 48, F, h, w] and each upscaler's cache, to uint8 [V, 4F, H, W, 3] and the next caches."""
         x = (torch.tanh(latents / 3) * 3).permute(0, 2, 3, 4, 1).to(self.stem.weight.dtype).contiguous()
         x, remembered = _framewise(self.stem, x).relu_(), []
-        stage: Any
-        for index, (stage, memory) in enumerate(zip(self.stages, memories, strict=True), 1):
-            x, memory = stage.through_blocks(x, memory)
-            remembered.append(memory)
-            if index < len(STAGES):
-                x = stage.enlarged(x)
-        drawn = torch.stack([self._draw(x, kernel) for kernel in stage.enlarge.weight.chunk(stage.frames)], 2)
+        upscaler: Any
+        for index, (upscaler, cache) in enumerate(zip(self.upscalers, caches, strict=True), 1):
+            x, cache = upscaler.through_blocks(x, cache)
+            remembered.append(cache)
+            if index < len(UPSCALERS):
+                x = upscaler.enlarged(x)
+        drawn = torch.stack([self._draw(x, kernel) for kernel in upscaler.enlarge.weight.chunk(upscaler.frames)], 2)
         pattern = "v t frame h w (row column c y x) -> v (t frame) (h row y) (w column x) c"
         return rearrange(drawn, pattern, row=2, column=2, y=2, x=2), remembered
 
@@ -100,28 +100,28 @@ class LightDecoder(nn.Module):
         """A decoder for one world, to be called with its chunks in order."""
         self.to(memory_format=torch.channels_last)
         step = compiled(LightDecoder.forward) if compile else LightDecoder.forward
-        memories: dict[int, Sequence[Tensor]] = {}
+        caches: dict[int, Sequence[Tensor]] = {}
         is_first = True
 
         @torch.no_grad()
         def decode(latents: Tensor, players: Sequence[int]) -> Tensor:
-            nonlocal memories, is_first
+            nonlocal caches, is_first
             views, _, frames, height, width = latents.shape
             pictures = empty_pictures(latents, is_first)
-            memories = {player: memories.get(player) or self._blank_memory(height, width) for player in players}
+            caches = {player: caches.get(player) or self._blank_cache(height, width) for player in players}
             for batch in _even_batches(views, BATCH_CELLS // (frames * height * width)):
-                before = [torch.stack(stage) for stage in zip(*map(memories.get, players[batch]), strict=True)]
+                before = [torch.stack(upscaler) for upscaler in zip(*map(caches.get, players[batch]), strict=True)]
                 drawn, after = step(self, latents[batch].contiguous(), before)
                 pictures[batch] = drawn[:, -pictures.shape[1] :]
-                memories.update(zip(players[batch], zip(*after, strict=True), strict=True))
+                caches.update(zip(players[batch], zip(*after, strict=True), strict=True))
             is_first = False
             return pictures
 
         return decode
 
-    def _blank_memory(self, height: int, width: int) -> list[Tensor]:
+    def _blank_cache(self, height: int, width: int) -> list[Tensor]:
         zeros = self.stem.weight.new_zeros
-        return [zeros(BLOCKS, height << index, width << index, sizes[0]) for index, sizes in enumerate(STAGES)]
+        return [zeros(BLOCKS, height << index, width << index, sizes[0]) for index, sizes in enumerate(UPSCALERS)]
 
 
 def _even_batches(count: int, most: int) -> list[slice]:

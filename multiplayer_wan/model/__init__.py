@@ -1,1 +1,1 @@
-"""The network: configuration, transformer, attention, cache, codecs and text."""
+"""The network: its configuration, transformer, attention mask, KV cache, adapters and backends."""

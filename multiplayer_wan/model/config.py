@@ -20,7 +20,7 @@ class Geometry(Settings):
     flat: bool = False  # places differ in x and y only, as under a top-down camera
     shortest: PositiveFloat = 2.0
     longest: PositiveFloat = 128.0
-    share: float = Field(default=0.5, ge=0, le=1)  # of RoPE's row and column angles, the slowest, that turn by place
+    share: float = Field(default=0.5, ge=0, le=1)  # of RoPE's row and column angles, the slowest, that follow the place
     added: bool = False  # to those angles, with a gain that starts at zero, as trained weights need; False: instead
 
 

@@ -20,7 +20,7 @@ from multiplayer_wan.world.state import Actions, States
 KEYS = {"height", "width", "pixel_mean", "pixel_std", "axis_unit", "geometry", "state_field", "scene_memory"}
 _ANY_PICTURE = dict.fromkeys(("height", "width"), 16 * math.lcm(*range(1, 33)))  # whole tokens of any usual patch
 EPISODES = 12  # sampled evenly
-USUAL_DEPTH = 2.5  # body heights: how far away the surfaces are that a perspective camera's memory is sized for
+USUAL_DEPTH = 2.5  # body heights: how far away the surfaces are that a perspective camera's scene memory suits
 
 
 class _Sample(NamedTuple):

@@ -14,7 +14,7 @@ from torch import Tensor
 from multiplayer_wan.world.game import Game
 
 BILLBOARD_BOTTOM, BILLBOARD_TOP = -0.15, 1.15  # in body heights: room for a weapon and a stride
-BILLBOARD_CORE = 0.5  # of the board's width; a farther player's core is drawn in front of a nearer one's empty margin
+BILLBOARD_CORE = 0.5  # of the billboard's width; a farther core is drawn in front of a nearer one's empty margin
 FOOTPRINT_MARGIN = 1.5  # times the body's length and width: room for wheels, limbs and smoothed edges
 FAR = 1000.0
 
@@ -57,7 +57,7 @@ class Cameras(NamedTuple):
     bases: Tensor  # [N, 3, 3]
     eye: Tensor  # [N, 3]
     newness: Tensor  # [N]
-    ahead: Tensor  # [N, 2], level
+    ahead: Tensor  # [N, 2], horizontal
     boards: Tensor  # [N, P, 5 + looks]: distance, out of sight if not drawn; three terms that place it; facing
     surface: Tensor  # [N, X], or [N, 0] without a level
 
@@ -100,7 +100,7 @@ class Covered(NamedTuple):
 
     mask: Tensor  # bool [N * X]
     where: Tensor | None  # [K]; None for all
-    u: Tensor  # [K], from -0.5 to 0.5 over the board
+    u: Tensor  # [K], from -0.5 to 0.5 over the billboard
     v: Tensor
     side: Tensor  # [K]: the angle from which the body is seen
     features: list[Tensor]  # [K] each
@@ -119,7 +119,7 @@ def _is_sparse(rays: Tensor) -> bool:
 
 
 def _crossing(board: Tensor, across: Tensor, rise: Tensor, width: float) -> tuple[Tensor, Tensor]:
-    """Where a ray crosses a board [terms, ...], from -0.5 to 0.5 over it. That is linear in the ray's two slopes."""
+    """Where a ray crosses a billboard [terms, ...], from -0.5 to 0.5 over it: linear in the ray's two slopes."""
     height = BILLBOARD_TOP - BILLBOARD_BOTTOM
     u = torch.addcmul(-board[2] / width, board[1] / width, across)
     return u, torch.addcmul(-(board[3] + BILLBOARD_BOTTOM) / height - 0.5, board[1] / height, rise)
@@ -128,7 +128,7 @@ def _crossing(board: Tensor, across: Tensor, rise: Tensor, width: float) -> tupl
 def _covered(
     order: Tensor, limit: int, boards: Tensor, values: list[Tensor]
 ) -> tuple[Tensor, Tensor | None, Tensor, Tensor]:
-    """The pixels whose `order` [N, X] is below the limit; with their boards, by its remainder, and their `values`."""
+    """The pixels whose `order` [N, X] is below the limit; their billboards, by its remainder; their `values`."""
     players = boards.shape[2]
     mask, view = (order < limit).flatten(), torch.arange(len(order), device=order.device)[:, None]
     of_pixels = torch.stack([order, view.expand_as(order), *values]).flatten(1)
@@ -154,7 +154,7 @@ def billboards(cameras: Cameras, rays: Tensor, depth: Tensor, shape: Shape) -> C
 
     # Axes are [N, P, X]. It is all float arithmetic, because a CPU is several times slower at masks.
     u, v = (value.abs_() for value in _crossing(boards[..., None], across[:, None], rise[:, None], shape.board_width))
-    # A sprite's feet reach a little below the floor, so a surface just in front of the board does not hide it.
+    # A sprite's feet reach a little below the floor, so a surface just in front of the billboard does not hide it.
     behind = boards[0, ..., None] - (reach * 1.1 - 0.3)[:, None]
     misses = torch.maximum(u, v).clamp_(min=behind).ge_(0.5)
     rank = torch.arange(players, device=u.device, dtype=u.dtype)[:, None]

@@ -31,9 +31,9 @@ def wave_vectors(geometry: Geometry, count: int) -> np.ndarray:
     """float32 [count, 3], in radians a metre: from the shortest wave to the longest, in directions spread evenly."""
     number = np.arange(count)
     rise = np.zeros(count) if geometry.flat else (number * np.sqrt(2) + 0.5) % 1 * 2 - 1
-    level = np.sqrt(1 - rise**2) * np.exp(1j * GOLDEN_ANGLE * number)
+    across = np.sqrt(1 - rise**2) * np.exp(1j * GOLDEN_ANGLE * number)
     rates = 2 * np.pi / np.geomspace(geometry.shortest, geometry.longest, count)
-    return (np.stack([level.real, level.imag, rise], -1) * rates[:, None]).astype(np.float32)
+    return (np.stack([across.real, across.imag, rise], -1) * rates[:, None]).astype(np.float32)
 
 
 class GeometryAdapter(Adapter):

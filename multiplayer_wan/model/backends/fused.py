@@ -1,11 +1,16 @@
 """A linear layer whose activation is applied as the product is written, where nothing is learning."""
 
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-_HAS_BFLOAT16 = torch.cpu._is_avx512_bf16_supported() and torch.backends.mkldnn.is_available()
+from multiplayer_wan.model.device import fastest_dtype
+
+_has_bfloat16 = cache(
+    lambda: fastest_dtype(torch.device("cpu")) == torch.bfloat16 and torch.backends.mkldnn.is_available()
+)
 
 
 @torch.library.custom_op("mpwan::linear_gelu", mutates_args=())
@@ -25,6 +30,6 @@ def activated(layer: Any, activation: nn.Module, x: Tensor) -> Tensor:
         return _linear_gelu(x.flatten(0, -2), layer.weight, layer.bias).unflatten(0, x.shape[:-1])
     # On their own, these two take a CPU longer than a small model's products do.
     name = "gelu" if is_gelu else "swish" if isinstance(activation, nn.SiLU) else None
-    if name and x.is_cpu and not torch.compiler.is_compiling() and x.dtype == torch.bfloat16 and _HAS_BFLOAT16:
+    if name and x.is_cpu and not torch.compiler.is_compiling() and x.dtype == torch.bfloat16 and _has_bfloat16():
         return torch.ops.mkldnn._linear_pointwise(x, layer.weight, layer.bias, name, [], "tanh" * is_gelu)
     return activation(layer(x))
