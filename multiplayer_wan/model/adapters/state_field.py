@@ -125,16 +125,16 @@ class StateField(Adapter):
         arrays = {"bodies": np.concatenate(parts, -1, dtype=np.float32)}
         if not config.scene_memory:
             return arrays
-        surfaces, drawn = np.zeros((*poses.yaw.shape, math.prod(config.latent_size)), np.int32), list(now.drawn)
+        shape, surfaces = (*poses.yaw.shape, math.prod(config.latent_size)), now.surfaces
         if game.camera.is_top_down:
-            return arrays | {"surfaces": surfaces}
+            return arrays | {"surfaces": np.zeros(shape, np.int8)}
         if now.level is None:
             raise InputError("the model draws a level from its mesh, but neither scene nor checkpoint has one")
-        if now.surfaces is None:
-            surfaces[:] = -1
-            if drawn:
+        if surfaces is None:
+            surfaces = np.full(shape, -1, np.int32)
+            if drawn := list(now.drawn):
                 surfaces[drawn] = surfaces_seen(now.level, poses.of_players(drawn), game.camera, config.latent_size)
-        return arrays | {"surfaces": surfaces if now.surfaces is None else now.surfaces}
+        return arrays | {"surfaces": surfaces}
 
     def plan(self, transformer: Any, plan: Plan, controls: Controls, past: Controls) -> Plan:
         return plan.having(self.name, self(plan_sight(self.config, controls, transformer.device)))

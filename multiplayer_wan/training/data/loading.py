@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch.utils.data import DataLoader
 
 from multiplayer_wan.training.data.clips import Batch, Clips
 from multiplayer_wan.training.setup import Setup
+from multiplayer_wan.world.level import Level
 
 LOADER_TIMEOUT = 600  # seconds; a worker that takes longer has hung
 
@@ -34,9 +36,15 @@ def step_batches(setup: Setup, steps: range, processes: Accelerator) -> Iterator
         "timeout": LOADER_TIMEOUT,
         "worker_init_fn": lambda _: os.setpgrp(),
         "multiprocessing_context": "fork",
+        "collate_fn": lambda batch: _in_level(batch, None),
     }
     clips: Any = Clips(setup, held_out=False)
     loader = iter(DataLoader(clips, None, sampler=keys, num_workers=workers, **(options if workers else {})))
     parts = len(shares(0, recipe.batch, recipe.micro_batch, processes))
     for _ in steps:
-        yield [next(loader) for _ in range(parts)]
+        yield [_in_level(next(loader), setup.level) for _ in range(parts)]
+
+
+def _in_level(batch: Batch, level: Level | None) -> Batch:
+    """A worker would send a copy of the mesh with each batch, whose tables would then be worked out anew."""
+    return replace(batch, controls=replace(batch.controls, level=level))
