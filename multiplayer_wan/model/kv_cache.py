@@ -35,10 +35,10 @@ class Context(NamedTuple):
 
 
 def tensors_in(tree: object) -> Iterator[Tensor]:
-    """Of nested tuples and dictionaries, in order."""
+    """Of nested tuples, lists and dictionaries, in order."""
     if isinstance(tree, Tensor):
         yield tree
-    for branch in tree.values() if isinstance(tree, dict) else tree if isinstance(tree, tuple) else ():
+    for branch in tree.values() if isinstance(tree, dict) else tree if isinstance(tree, tuple | list) else ():
         yield from tensors_in(branch)
 
 
