@@ -51,7 +51,7 @@ def random_text(config: ModelConfig, players: int) -> Tensor:
 
 
 def joint_pairs(config: ModelConfig, chunk: Controls, past: Controls) -> tuple[int, int]:
-    """Query-key pairs that the rule allows, hubs included, and those of all players seeing all in the same window."""
+    """Query-key pairs that the mask allows, hubs included, and those of all players seeing all in the same window."""
     layout = Layout.of(config, chunk, len(past))
     allowed = layout.query_sizes @ attention_mask(config, chunk, past)[0] @ layout.key_sizes
     frame_pairs = visible(config, chunk.frames[0], np.concatenate([past.frames[0], chunk.frames[0]])).sum()
@@ -84,20 +84,16 @@ def full_window_passes(transformer: Transformer, controls: Controls, compile: bo
     torch.manual_seed(seed)
     config, players = transformer.config, controls.codes.shape[2]
     chunks = [controls[first : first + config.chunk] for first in range(0, len(controls), config.chunk)]
-    passes, sizes = (
-        CachedPasses(transformer, chunks[0], random_text(config, players), compile),
-        Layout.of(config, chunks[0], 0).sizes,
-    )
+    passes = CachedPasses(transformer, chunks[0], random_text(config, players), compile)
+    sizes = Layout.of(config, chunks[0], 0).sizes
 
     def random(*shape: int) -> KeysValues:
         return KeysValues(*torch.randn(2, *shape, config.head_dim, device=transformer.device, dtype=transformer.dtype))
 
     passes.begin(chunks[0])
     for chunk in chunks[1:]:
-        joint, axes = (
-            random(1, config.chunk * sum(sizes), config.heads),
-            random(players, config.chunk, sizes[0] * config.heads),
-        )
+        joint = random(1, config.chunk * sum(sizes), config.heads)
+        axes = random(players, config.chunk, sizes[0] * config.heads)
         for layer in range(config.layers):
             passes.cache.keep(layer, LayerKV(joint, axes))
         passes.begin(chunk)

@@ -113,12 +113,12 @@ def _activated(norm: Any, x: Tensor) -> Tensor:
     return F.silu(F.normalize(x).mul_(norm.gamma[:, 0] * norm.scale), inplace=True)
 
 
-def _enlarged(convolution: nn.Module, x: Tensor, shortcut: Any, stage_input: Tensor, moment: int) -> Tensor:
-    """Twice the height and width. The shortcut deals the channels of the stage's input out to the new pixels."""
+def _enlarged(convolution: nn.Module, x: Tensor, shortcut: Any, block_input: Tensor, moment: int) -> Tensor:
+    """Twice the height and width. The shortcut spreads the channels of the block's input over the new pixels."""
     x = convolution(F.interpolate(x, scale_factor=2))
     for row, column in product(range(2), repeat=2):
         first = (4 * moment + 2 * row + column) // shortcut.repeats
-        x[:, :, row::2, column::2].add_(stage_input[:, first :: shortcut.factor // shortcut.repeats])
+        x[:, :, row::2, column::2].add_(block_input[:, first :: shortcut.factor // shortcut.repeats])
     return x
 
 

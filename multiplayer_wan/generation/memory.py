@@ -23,8 +23,8 @@ def weight_bytes(config: ModelConfig, memory: Quantization, width: int) -> int:
     """`width` is the bytes of a value that is not in 8 bits."""
     with torch.device("meta"):
         transformer = Transformer(config)
-    shrunk = sum(layer.weight.numel() for layer in transformer.blocks.modules() if is_quantized(layer))
-    saved = 0 if memory == "full" else (width - 1) * shrunk
+    quantized = sum(layer.weight.numel() for layer in transformer.blocks.modules() if is_quantized(layer))
+    saved = 0 if memory == "full" else (width - 1) * quantized
     return width * sum(weight.numel() for weight in transformer.parameters()) - saved
 
 

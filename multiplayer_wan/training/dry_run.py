@@ -50,11 +50,8 @@ def estimate(setup: Setup, processes: int) -> Estimate:
 
 
 def _activation_values(setup: Setup, stage: Stage) -> int:
-    recipe, config, page = (
-        setup.recipe,
-        setup.recipe.config_at(stage.from_step, setup.config),
-        stage.page or stage.frames,
-    )
+    recipe, page = setup.recipe, stage.page or stage.frames
+    config = recipe.config_at(stage.from_step, setup.config)
     is_rollout = recipe.history == "rollout" and not setup.teacher
     page = config.chunk if setup.teacher or is_rollout else page
     passed = page * (1 + is_rollout)  # a rollout's pass also commits the chunk before

@@ -17,6 +17,7 @@ from multiplayer_wan.checkpoint.writing import write_tensors
 from multiplayer_wan.errors import InputError
 from multiplayer_wan.footage.layout import visible
 from multiplayer_wan.settings import read_yaml
+from multiplayer_wan.world.files import write_whole
 
 if TYPE_CHECKING:
     from multiplayer_wan.training.recipe import Run
@@ -73,8 +74,7 @@ def claimed(recipe: "Run") -> Iterator[None]:
     except Timeout:
         raise InputError(f"{recipe.out}: another run is training in this folder now") from None
     with lock:
-        with atomically(recipe.out / RECIPE) as path:
-            path.write_text(yaml.safe_dump(recipe.model_dump(mode="json"), sort_keys=False), "utf-8")
+        write_whole(recipe.out / RECIPE, yaml.safe_dump(recipe.model_dump(mode="json"), sort_keys=False).encode())
         yield
 
 

@@ -173,6 +173,17 @@ def _check_lengths(recipe: Recipe, config: ModelConfig, encoding: Encoding) -> N
             raise InputError(f"{recipe.data}: was encoded for clips of at most {encoding.frames} latent frames")
 
 
+def split_episodes(recipe: Run) -> tuple[list[Episode], list[Episode]]:
+    """A dataset of one game: the episodes to train on, and those held out."""
+    episodes = {episode_name(folder): Episode.open(folder) for folder in find_episodes(recipe.data)}
+    first = next(iter(episodes.values()))
+    for episode in episodes.values():
+        if episode.game != first.game:
+            raise InputError(f"{episode.folder}: is of another game than {first.folder}")
+    held_out = held_out_episodes(recipe, list(episodes))
+    return [one for name, one in episodes.items() if name not in held_out], [episodes[name] for name in held_out]
+
+
 def held_out_episodes(recipe: Run, names: list[str]) -> tuple[str, ...]:
     if isinstance(recipe.held_out, int):
         return tuple(names[len(names) - min(recipe.held_out, len(names) // 2) :])

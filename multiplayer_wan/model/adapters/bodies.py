@@ -71,10 +71,8 @@ class Cameras(NamedTuple):
         ahead = torch.stack([-right[..., 1], right[..., 0]], -1)
         offset = sight.feet[:, :, None] - eye[:, :, :, None]
         distance, sideways = ((offset[..., :2] * axis[:, :, :, None]).sum(-1) for axis in (ahead, right))
-        height, is_other = (
-            sight.height[:, :, None],
-            sight.viewers[..., None] != torch.arange(players, device=eye.device),
-        )
+        height = sight.height[:, :, None]
+        is_other = sight.viewers[..., None] != torch.arange(players, device=eye.device)
         is_drawn = (height > 0) & (is_other | sight.shape.shows_self)
         if sight.shape.is_top_down:
             facing = sight.yaw[:, :, None] - torch.atan2(right[..., 1], right[..., 0])[..., None]

@@ -46,8 +46,8 @@ def _tiling(layout: Layout, shape: kernels.TileShape) -> _Tiling:
     key_cover = tile_cover(layout.key_sizes, run_of_token(key_tiles[:, 1] - key_tiles[:, 0]))
 
     owner = np.concatenate([np.arange(layout.players), np.full(len(hubs), layout.players - 1)])
-    with_guests = np.pad(owner, (0, layout.remote_views))
-    key_owner = np.concatenate([np.repeat(owner, layout.past_frames), np.repeat(with_guests, layout.frames)])
+    with_remote = np.pad(owner, (0, layout.remote_views))
+    key_owner = np.concatenate([np.repeat(owner, layout.past_frames), np.repeat(with_remote, layout.frames)])
     return _Tiling(
         run_of_token(query_sizes), query_cover, run_of_token(layout.key_sizes), key_cover, key_tiles, key_owner
     )

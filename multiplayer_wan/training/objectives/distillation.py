@@ -93,10 +93,8 @@ class Distillation(VideoObjective):
         student = Sampler(_TrainedPasses(self.forward, cache, batch.text), config, config.steps)
         texts = [text for text in (batch.text, batch.negative) if text is not None]
         options = theirs.steps, theirs.guidance, self.network.compiled
-        teacher, substeps = (
-            Sampler.cached(self._teacher, batch.controls[:chunk], texts, *options),
-            theirs.steps // config.steps,
-        )
+        teacher = Sampler.cached(self._teacher, batch.controls[:chunk], texts, *options)
+        substeps = theirs.steps // config.steps
         for first in range(0, frames, chunk):
             span = slice(first, first + chunk)
             masks = noisy[..., span], noisy[..., span] & present[..., span]

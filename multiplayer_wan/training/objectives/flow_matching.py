@@ -1,4 +1,4 @@
-"""What the network is trained to do: flow matching, with a noise index for each chunk."""
+"""Flow matching with diffusion forcing: each chunk of a clip has a σ of its own."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -84,10 +84,8 @@ class FlowMatching(VideoObjective):
     def _pages(self, clip: _Clip, page: int) -> Iterator[Tensor]:
         """A page at a time. Later pages read earlier ones' keys but send them no gradient."""
         batch, config, frames = clip.batch, clip.config, len(clip.batch.controls)
-        share, shown = (
-            clip.shares((clip.sigma > 0) & ~clip.is_clean),
-            clip.sigma.masked_fill(clip.is_clean, config.history_noise),
-        )
+        share = clip.shares((clip.sigma > 0) & ~clip.is_clean)
+        shown = clip.sigma.masked_fill(clip.is_clean, config.history_noise)
         cache = self._cache(clip, page) if page < frames else None
         for first in range(0, frames, page):
             span = slice(first, first + page)
@@ -115,11 +113,8 @@ class FlowMatching(VideoObjective):
         share, cache, past = clip.shares(clip.sigma > 0), self._cache(clip, chunk), clip.footage(slice(0))
         for first in range(0, len(batch.controls), chunk):
             span, before = slice(first, first + chunk), slice(max(0, first - chunk), first)
-            controls, sigma, footage = (
-                batch.controls[before.start : span.stop],
-                clip.sigma[..., span],
-                clip.footage(span),
-            )
+            controls = batch.controls[before.start : span.stop]
+            sigma, footage = clip.sigma[..., span], clip.footage(span)
             noise = clip.noise(footage)
             noisy = clip.noised(footage, noise, sigma, span)
             sigmas = torch.cat([torch.full_like(clip.sigma[..., before], config.history_noise), sigma], -1)

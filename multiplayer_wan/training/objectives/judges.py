@@ -9,8 +9,7 @@ from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
 from multiplayer_wan.errors import InputError
-from multiplayer_wan.footage.episode import Episode, find_episodes
-from multiplayer_wan.footage.layout import episode_name
+from multiplayer_wan.footage.episode import Episode
 from multiplayer_wan.footage.truth import seen_boxes
 from multiplayer_wan.measures.judges import Judges, JudgesConfig
 from multiplayer_wan.measures.judges.files import write_judges
@@ -22,7 +21,7 @@ from multiplayer_wan.training.loop import Outcome, run
 from multiplayer_wan.training.objectives import Objective
 from multiplayer_wan.training.objectives.judge_losses import detector_loss, probe_loss
 from multiplayer_wan.training.recipe import Run
-from multiplayer_wan.training.setup import held_out_episodes
+from multiplayer_wan.training.setup import split_episodes
 
 CALIBRATION_BATCHES = 48
 
@@ -96,18 +95,14 @@ def train_judges(recipe: JudgesRecipe) -> Outcome:
 
 def _episodes(recipe: JudgesRecipe) -> tuple[list[Episode], list[Episode], list[str]]:
     """Those to train on, those held out, and which of the two networks they can teach."""
-    episodes = {episode_name(folder): Episode.open(folder) for folder in find_episodes(recipe.data)}
-    first = next(iter(episodes.values()))
-    for episode in episodes.values():
-        if episode.game != first.game:
-            raise InputError(f"{episode.folder}: is of another game than {first.folder}")
-    if not (held_out := held_out_episodes(recipe, list(episodes))):
+    training, held_out = split_episodes(recipe)
+    if not held_out:
         raise InputError(f"{recipe.data}: the judges need an episode to train on and another held out to check them")
-    parts = ["detector"] * all(seen_boxes(episode, episode.size) is not None for episode in episodes.values())
-    parts += ["probe"] * bool(first.game.buttons or first.game.axes)
+    parts = ["detector"] * all(seen_boxes(episode, episode.size) is not None for episode in training + held_out)
+    parts += ["probe"] * bool(training[0].game.buttons or training[0].game.axes)
     if not parts:
         raise InputError(f"{recipe.data}: has neither actions nor a `seen` column, so there is nothing to learn")
-    return [one for name, one in episodes.items() if name not in held_out], [episodes[name] for name in held_out], parts
+    return training, held_out, parts
 
 
 def _check(judges: Judges, footage: JudgeFootage, false_rate: float) -> tuple[float | None, dict[str, float]]:

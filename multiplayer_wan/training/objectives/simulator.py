@@ -11,8 +11,6 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor
 
 from multiplayer_wan.errors import InputError
-from multiplayer_wan.footage.episode import Episode, find_episodes
-from multiplayer_wan.footage.layout import episode_name
 from multiplayer_wan.training.data.match_log import MatchLog
 from multiplayer_wan.training.loop import Outcome, run
 from multiplayer_wan.training.objectives import Objective
@@ -20,7 +18,7 @@ from multiplayer_wan.training.objectives.simulator_counts import count
 from multiplayer_wan.training.objectives.simulator_losses import combat_loss, combat_prior, movement_loss
 from multiplayer_wan.training.recipe import Run
 from multiplayer_wan.training.run_folder import MODEL, claimed, saved_step
-from multiplayer_wan.training.setup import held_out_episodes
+from multiplayer_wan.training.setup import split_episodes
 from multiplayer_wan.world.game import Game
 from multiplayer_wan.world.level import Level
 from multiplayer_wan.world.simulator import CONFIG, Simulator
@@ -52,17 +50,12 @@ class Logs:
 
     @classmethod
     def read(cls, recipe: SimulatorRecipe) -> Self:
-        episodes = {episode_name(folder): Episode.open(folder) for folder in find_episodes(recipe.data)}
-        first = next(iter(episodes.values()))
-        for episode in episodes.values():
-            if episode.game != first.game:
-                raise InputError(f"{episode.folder}: is of another game than {first.folder}")
-        held_out = held_out_episodes(recipe, list(episodes))
-        training = [MatchLog.read(episode) for name, episode in episodes.items() if name not in held_out]
+        episodes, held_out = split_episodes(recipe)
+        first, training = episodes[0], [MatchLog.read(episode) for episode in episodes]
         if not any(log.survives.any() for log in training):
             raise InputError(f"{recipe.data}: nobody is alive for two frames in a row, so there is nothing to learn")
         level = first.level if recipe.level_dropout < 1 else None
-        return cls(first.game, level, training, [MatchLog.read(episodes[name]) for name in held_out])
+        return cls(first.game, level, training, [MatchLog.read(episode) for episode in held_out])
 
 
 def describe(recipe: SimulatorRecipe) -> str:
@@ -81,11 +74,8 @@ class SimulatorObjective(Objective):
     def __init__(self, recipe: SimulatorRecipe, logs: Logs) -> None:
         torch.manual_seed(recipe.seed)
         super().__init__(Simulator(_config(recipe, logs)).train(), recipe)
-        self._logs, self._training, self._held_out = (
-            logs,
-            MatchLog.joined(logs.training),
-            MatchLog.joined(logs.held_out),
-        )
+        self._logs = logs
+        self._training, self._held_out = MatchLog.joined(logs.training), MatchLog.joined(logs.held_out)
 
     def loss(self, random: np.random.Generator) -> Tensor:
         level = None if random.random() < self.recipe.level_dropout else self._logs.level
