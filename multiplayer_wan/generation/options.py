@@ -4,6 +4,7 @@ from pydantic import Field
 
 from multiplayer_wan.checkpoint.checkpoint import Checkpoint
 from multiplayer_wan.codecs.text import NEGATIVE_PROMPT
+from multiplayer_wan.model.config import ModelConfig
 from multiplayer_wan.model.device import can_compile
 from multiplayer_wan.settings import Settings
 
@@ -21,6 +22,10 @@ class Sampling(Settings):
     compile: bool | None = None
     shared: bool = False  # split the views over the processes of torch.distributed
     background: bool = False  # on a CPU, commit each chunk on a second thread, while the next actions are gathered
+
+    def guides(self, config: ModelConfig) -> bool:
+        """Whether views that have a caption are run twice, for CFG."""
+        return config.text_dim > 0 and (config.guidance if self.guidance is None else self.guidance) != 1
 
 
 def repays_compiling(model: Checkpoint, view_passes: int, frames: int | None) -> bool:

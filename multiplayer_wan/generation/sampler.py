@@ -113,8 +113,8 @@ class Sampler:
         finite, free = torch.ones(steps, dtype=torch.bool, device=noise.device), shown & noisy
         for number in range(steps):
             before = latents
-            latents = self.step(number, latents, noisy, free, keep=is_cached and number == steps - 1)[0]
-            finite[number] = latents.sum().isfinite()
+            latents, prediction = self.step(number, latents, noisy, free, keep=is_cached and number == steps - 1)
+            finite[number] = (latents.sum() + prediction.sum()).isfinite()  # clamping would hide an infinite pixel
         if is_cached:
             return Sample(latents, finite, History(before, noisy * self.timesteps[-1]), is_cached)
         noised = latents.lerp(history_noise * per_view(shown), config.history_noise)

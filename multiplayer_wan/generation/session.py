@@ -165,11 +165,10 @@ class Session:
 
     def _set_captions(self, captions: Sequence[str]) -> None:
         """One for each player. With none but empty ones there is no guidance."""
-        has_text = self._config.text_dim > 0
-        guided = has_text and self._guidance != 1 and any(captions)
+        guided = self._sampling.guides(self._config) and any(captions)
         prompts = [*captions, *[self._sampling.negative_prompt] * len(captions) * guided]
         self._drop_cache(self._views, guided, encodes_text=bool(self._model.new_captions(prompts)))
-        self._texts = self._model.encode_text(prompts).split(len(captions)) if has_text else ()
+        self._texts = self._model.encode_text(prompts).split(len(captions)) if self._config.text_dim else ()
 
     def _drop_cache(self, views: tuple[int, ...], guided: bool, encodes_text: bool = False) -> None:
         """And refuses what would not fit in its place."""

@@ -13,13 +13,14 @@ import numpy as np
 from pydantic import Field
 
 from multiplayer_wan.errors import InputError, MpwanError
+from multiplayer_wan.generation.memory import check_fit
 from multiplayer_wan.generation.options import Sampling
-from multiplayer_wan.generation.world import Simulation, blank_session, simulator_of
+from multiplayer_wan.generation.world import simulator_of
 from multiplayer_wan.generation.world_model import WorldModel
 from multiplayer_wan.play.bots import load_bots
 from multiplayer_wan.play.server.broadcast import Broadcast
 from multiplayer_wan.play.server.live_match import LiveMatch, Row
-from multiplayer_wan.play.server.match import SUITS, Lineup, Occupant
+from multiplayer_wan.play.server.match import Lineup, Occupant
 from multiplayer_wan.play.server.protocol import MAX_SEATS
 from multiplayer_wan.play.server.recording import draw_missing, prepare_dataset
 from multiplayer_wan.play.server.room import Room
@@ -67,10 +68,8 @@ class MatchLoop:
 
     def warm_up(self) -> None:
         """So that a checkpoint that cannot be played fails now, and the first match starts without a stutter."""
-        model, people = self._model, self.room.capacity
-        full_room = Simulation(model).new_world(people).as_states()
-        try:  # a session refuses views that would not fit. The host may give a caption later, which brings guidance
-            blank_session(model, full_room, self.room.prompt or "a match", SUITS[:people], self._rules.sampling)
+        try:  # a full room, and with guidance if the host could bring it in by giving a caption later
+            check_fit(self._model, self.room.capacity, self._rules.sampling.guides(self._model.config))
         except InputError as error:
             raise InputError(f"{error}. Each person is a view; --people sets how many may join") from None
         lineup = (Occupant("", is_bot=True),) * self._rules.seats
