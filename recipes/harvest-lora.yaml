@@ -10,8 +10,11 @@ clean_chunks: 0.2
 pure_noise: 0.7
 given_first: 0.8
 meeting_bias: 0
+robust_share: 0.2
 weighted_loss: false
-steps: 350
+steps: 200
+batch: 2
+micro_batch: 2
 learning_rate: 4.0e-3
 warmup: 5
 decay: 0.6

@@ -33,18 +33,21 @@ model:
 curriculum: [{frames: 8}]
 history: rollout
 stepwise: true
-clean_chunks: 0.2 # some true history teaches it to trust its past, which keeps things sharp
+clean_chunks: 0.2
 pure_noise: 0.7
 given_first: 0.8
 meeting_bias: 0
+robust_share: 0.2 # or what it is unsure of fades; from the start, it would be slow to learn rare things
 weighted_loss: false
-steps: 600
+steps: 300 # for a better model raise the batch, not this: many more updates at these rates do harm
+batch: 2
+micro_batch: 2
 learning_rate: 3.0e-3
 muon_rate: 1.0e-2
 warmup: 5
 decay: 0.6
 simulator_steps: 500
-save_every: 200
+save_every: 100
 validation_clips: 4
 validation_frames: 40
 sample_frames: 40

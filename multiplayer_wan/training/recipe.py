@@ -26,7 +26,7 @@ Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve()
 Share = Annotated[float, Field(ge=0, lt=1)]
 
 _TEXT_KEYS = ("data", "out", "cache", "start")  # a folder called 2024 or no is still a folder
-_SINCE_LEGACY = ("from_footage", "also_train", "pure_noise", "stepwise", "simulator_steps")
+_SINCE_LEGACY = ("from_footage", "also_train", "pure_noise", "robust_share", "stepwise", "simulator_steps")
 
 
 class Stage(Settings):
@@ -125,6 +125,7 @@ class Recipe(Run):
     stepwise: bool = False  # update the weights after every pass of a clip, not only after its last
     given_first: float = Field(default=0.75, ge=0, le=1)  # the share of clips whose first frame is given
     edge_loss: NonNegativeFloat = 0.0  # asks for edges as strong as the target's, which squared error alone blurs
+    robust_share: float = Field(default=0.0, ge=0, le=1)  # of the steps, at the end, that have the pseudo-Huber loss
     weighted_loss: bool = True  # Wan's weights, which favour middling noise
 
     batch: PositiveInt = 1  # clips in a step, over all processes

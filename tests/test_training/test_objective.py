@@ -9,7 +9,7 @@ from multiplayer_wan.generation.sampler import euler_step
 from multiplayer_wan.model.controls import Controls
 from multiplayer_wan.training.data.clips import Batch
 from multiplayer_wan.training.network import Network
-from multiplayer_wan.training.objectives.flow_matching import FlowMatching
+from multiplayer_wan.training.objectives.flow_matching import FlowMatching, errors
 from multiplayer_wan.training.recipe import Recipe
 
 CPU = torch.device("cpu")
@@ -77,3 +77,11 @@ def test_the_edge_loss_leaves_later_steps_alone(pure_noise, counts):
 def test_clips_of_pure_noise_count_in_a_weighted_loss():
     weighted, plain = (passes_of(PIXELS, 2, pure_noise=1, weighted_loss=choice)[2] for choice in (True, False))
     assert weighted == plain > 0
+
+
+@pytest.mark.parametrize(("patch", "best"), [(None, 0.75), (2, 0.95)])
+def test_the_robust_loss_prefers_the_likelier_picture_to_a_blend(patch, best):
+    targets = torch.tensor([0.0, 1, 1, 1]).view(4, 1, 1, 1, 1, 1).expand(-1, -1, 3, -1, 4, 4)
+    guesses = torch.linspace(0, 1, 21)
+    losses = torch.stack([errors(torch.full_like(targets, guess), targets, None, patch).sum() for guess in guesses])
+    assert guesses[losses.argmin()] == pytest.approx(best)

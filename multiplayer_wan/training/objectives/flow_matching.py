@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import torch
 from diffsynth.diffusion.flow_match import FlowMatchScheduler
+from einops import reduce
 from torch import Tensor
 
 from multiplayer_wan.codecs.pixels import stored_to_latents
@@ -16,6 +17,7 @@ from multiplayer_wan.training.data.clips import Batch
 from multiplayer_wan.training.objectives.video import VideoObjective
 
 TIMESTEPS = 1000
+HUBER_KNEE = 0.1  # in latents' units: a larger error counts by its size, not its square
 EDGE_FALLOFF = 16  # the edge loss is weighted by this power of sigma
 
 
@@ -62,9 +64,15 @@ class FlowMatching(VideoObjective):
     recipe's `history` is the footage, with the network's own errors in them. The target is always the footage.
     """
 
+    _is_robust = False
+
     @cached_property
     def _schedule(self) -> tuple[Tensor, Tensor]:
         return training_schedule(self._config.shift)
+
+    def step(self, batch: list[Batch], number: int) -> dict[str, float]:
+        self._is_robust = number >= (1 - self.recipe.robust_share) * self.recipe.steps
+        return super().step(batch, number)
 
     def losses(self, batch: Batch, config: ModelConfig, page: int | None) -> Iterator[Tensor]:
         device, frames = self.network.device, len(batch.controls)
@@ -138,7 +146,7 @@ class FlowMatching(VideoObjective):
         target = footage if config.prediction == "clean" else noise - footage
         # The edge term pulls a prediction away from the mean, which later steps of a sampler would build on.
         edge_loss = self.recipe.edge_loss * sigma**EDGE_FALLOFF if self.recipe.edge_loss else None
-        return (errors(prediction, target, edge_loss) * share).sum((1, 2))
+        return (errors(prediction, target, edge_loss, config.patch if self._is_robust else None) * share).sum((1, 2))
 
     def _draw(self, seed: int, config: ModelConfig, frames: int) -> tuple[Tensor, Tensor, Tensor]:
         """One clip's sigma and `is_clean` for each frame, shared by all players, and the factor on its loss."""
@@ -156,11 +164,13 @@ class FlowMatching(VideoObjective):
         return sigma, is_clean, weight[(sigma > 0) & ~is_clean].mean()
 
 
-def errors(prediction: Tensor, target: Tensor, edge_loss: Tensor | float | None) -> Tensor:
-    """[B, P, F]"""
-    total = (prediction - target).square().mean((2, 4, 5))
-    if edge_loss is None:
-        return total
+def errors(prediction: Tensor, target: Tensor, edge_loss: Tensor | float | None, patch: int | None = None) -> Tensor:
+    """[B, P, F]. With a `patch`, each has the pseudo-Huber loss, which prefers the likelier picture to a blend."""
+    squares = (prediction - target).square()
+    if patch:
+        squares = reduce(squares, "b p c f (r i) (s j) -> b p 1 f r s", "mean", i=patch, j=patch)
+        squares = 2 * HUBER_KNEE * ((squares + HUBER_KNEE**2).sqrt() - HUBER_KNEE)
+    total = squares.mean((2, 4, 5))
     for side in (4, 5):
         ours, theirs = (picture.diff(dim=side).abs() for picture in (prediction, target))
         total = total + edge_loss * (ours - theirs).square().mean((2, 4, 5))
