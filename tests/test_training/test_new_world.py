@@ -18,7 +18,7 @@ def scores(checkpoint, **changes):
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     out = tmp_path_factory.mktemp("run")
-    small = ["model.dim=128", "model.heads=2", "model.ffn_dim=256", "model.layers=2", "steps=100"]
+    small = ["model.dim=128", "model.heads=2", "model.ffn_dim=256", "model.layers=2", "steps=100", "batch=1"]
     quiet = ["device=cpu", "tracker=none", "simulator_steps=0", "validation_clips=0", "sample_frames=0"]
     train(Recipe.load("new-game", [f"data={EXAMPLES / 'footage'}", f"out={out}", *small, *quiet]))
     return out / "model"

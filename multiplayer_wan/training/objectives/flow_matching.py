@@ -171,6 +171,8 @@ def errors(prediction: Tensor, target: Tensor, edge_loss: Tensor | float | None,
         squares = reduce(squares, "b p c f (r i) (s j) -> b p 1 f r s", "mean", i=patch, j=patch)
         squares = 2 * HUBER_KNEE * ((squares + HUBER_KNEE**2).sqrt() - HUBER_KNEE)
     total = squares.mean((2, 4, 5))
+    if edge_loss is None:
+        return total
     for side in (4, 5):
         ours, theirs = (picture.diff(dim=side).abs() for picture in (prediction, target))
         total = total + edge_loss * (ours - theirs).square().mean((2, 4, 5))
