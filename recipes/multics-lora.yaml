@@ -1,5 +1,6 @@
 # A new game on the published weights, on one 24 GB card. Buttons that it shares by name keep their embedding.
 start: TencentARC/Multics
+model: {geometry: {}}
 train: lora
 curriculum: [{frames: 21, window: 13}] # shorter than the clip, so that frames leave it as they do in a rollout
 steps: 3000

@@ -1,6 +1,6 @@
 # A new game from plain Wan: action branches in four layers, trained whole, and LoRA on the backbone.
 start: Wan-AI/Wan2.2-TI2V-5B
-model: {action_layers: [1, 8, 15, 22]}
+model: {action_layers: [1, 8, 15, 22], geometry: {}, groups: sight, group_period: 3}
 train: lora
 lora: {rank: 32, alpha: 32}
 curriculum:

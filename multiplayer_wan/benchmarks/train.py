@@ -42,6 +42,7 @@ def bench_train(
     frames = frames or stage.frames
     published = PUBLISHED.replace(layers=layers)
     config = published.replace(**{"window": stage.window or PUBLISHED.window} | recipe.model)
+    config = config.replace(geometry=None, groups="published")  # random controls have no poses
     config = student_config(config) if recipe.distill else config
     controls = random_controls(config, players, frames, seed)
     transformer = random_transformer(config, device)
