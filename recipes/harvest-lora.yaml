@@ -12,7 +12,7 @@ given_first: 0.8
 meeting_bias: 0
 robust_share: 0.2
 weighted_loss: false
-steps: 200
+steps: 240
 batch: 2
 micro_batch: 2
 learning_rate: 4.0e-3
