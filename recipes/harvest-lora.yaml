@@ -1,7 +1,7 @@
-# Adapts harvest-small to another top-down game with LoRA, in five minutes on one core.
+# Adapts harvest-small to another top-down game with LoRA.
 start: harvest-small
 train: lora
-lora: {rank: 32, alpha: 32}
+lora: {rank: 64, alpha: 128}
 also_train: [patch_embedding, head] # the game has other colours and sprites
 curriculum: [{frames: 8}]
 history: rollout
@@ -12,10 +12,11 @@ given_first: 0.8
 meeting_bias: 0
 robust_share: 0.2
 weighted_loss: false
-steps: 240
+steps: 250
 batch: 2
 micro_batch: 2
-learning_rate: 4.0e-3
+learning_rate: 3.0e-3
+muon_rate: 1.0e-2
 warmup: 5
 decay: 0.6
 simulator_steps: 500
