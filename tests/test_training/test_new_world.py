@@ -10,15 +10,15 @@ from multiplayer_wan.training.video_run import train
 EXAMPLES = TESTS.parent / "examples/meltingpot"
 
 
-def scores(checkpoint, **changes):
-    options = Options(rollouts=1, seconds=3, poses="recorded", frechet=False, changes=changes)
+def scores(checkpoint, seconds=3, **changes):
+    options = Options(rollouts=1, seconds=seconds, poses="recorded", frechet=False, changes=changes)
     return evaluate(str(checkpoint), EXAMPLES / "ten-players", options).results
 
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     out = tmp_path_factory.mktemp("run")
-    small = ["model.dim=128", "model.heads=2", "model.ffn_dim=256", "model.layers=2", "steps=100", "batch=1"]
+    small = ["model.dim=128", "model.heads=2", "model.ffn_dim=256", "model.layers=2", "steps=150", "batch=1"]
     quiet = ["device=cpu", "tracker=none", "simulator_steps=0", "validation_clips=0", "sample_frames=0"]
     train(Recipe.load("new-game", [f"data={EXAMPLES / 'footage'}", f"out={out}", *small, *quiet]))
     return out / "model"
@@ -32,7 +32,7 @@ def test_a_short_run_on_four_players_beats_the_mean_image_and_draws_ten_only_by_
 
 
 def test_the_shipped_model_holds_ten_views_together():
-    results = scores("harvest-small")
+    results = scores("harvest-small", seconds=12)
     assert results["others_drawn"] > 0.95
     assert results["others_coloured"] > 0.85
     assert results["agreement"] > 0.97 > results["agreement_chance"]
