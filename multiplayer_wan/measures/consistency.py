@@ -43,7 +43,10 @@ class Consistency:
 
 
 class Referee:
-    """Studies a rollout's real footage once, and then judges any number of versions of it."""
+    """Studies a rollout's real footage once, and then judges any number of versions of it made on the same poses.
+
+    Pictures are uint8 [P, n, H, W, 3]. Only frames where bool [P, n] `live` is true count.
+    """
 
     def __init__(
         self,
@@ -64,16 +67,3 @@ class Referee:
     def __call__(self, frames: np.ndarray) -> Consistency:
         counts = {name: count for part in self._parts for name, count in part.count(frames).items()}
         return Consistency(np.stack([counts.get(name, np.zeros((2, frames.shape[1]), int)) for name in MEASURES]))
-
-
-def consistency(
-    frames: np.ndarray,
-    real: np.ndarray,
-    states: States,
-    game: Game,
-    colours: Sequence[str] | None,
-    live: np.ndarray,
-    level: Level | None = None,
-) -> Consistency:
-    """Judges uint8 [P, n, H, W, 3], made on the poses of `real`, at the frames where bool [P, n] `live` is true."""
-    return Referee(real, states, game, colours, live, level)(frames)

@@ -11,7 +11,7 @@ import pytest
 from multiplayer_wan.evaluation.rollouts import Stretch
 from multiplayer_wan.footage.episode import Episode
 from multiplayer_wan.footage.truth import live_views
-from multiplayer_wan.measures.consistency import Consistency, Referee, consistency
+from multiplayer_wan.measures.consistency import Consistency, Referee
 from multiplayer_wan.world.game import Body, Camera, Game
 from multiplayer_wan.world.level import Level
 from multiplayer_wan.world.sight import places_shown
@@ -104,14 +104,14 @@ def test_an_apple_against_none_is_disagreement_but_a_shared_mistake_is_not(real,
 
 
 def test_rollouts_of_any_length_pool_by_their_cases(real, referee):
-    short = consistency(real[:, :20] * 0, real[:, :20], EPISODE.states, EPISODE.game, None, LIVE[:, :20])
+    short = Referee(real[:, :20], EPISODE.states, EPISODE.game, None, LIVE[:, :20])(real[:, :20] * 0)
     pooled = sum((short, whole := referee(real)), Consistency())
     assert pooled.shares()["own_drawn"] == whole.cases()["own_drawn"] / (LIVE.sum() + LIVE[:, :20].sum())
     assert pooled[20:].shares() == whole[20:].shares()
 
 
 def test_with_nobody_live_nothing_is_measured(real):
-    counts = consistency(real, real, EPISODE.states, EPISODE.game, EPISODE.colours, LIVE & False)
+    counts = Referee(real, EPISODE.states, EPISODE.game, EPISODE.colours, LIVE & False)(real)
     assert not any(counts.cases().values())
 
 
@@ -167,15 +167,15 @@ def test_perspective_views_meet_on_the_mesh_and_walls_hide_players():
     referee = Referee(real, states, game, None, states.alive, wall)
     assert referee(real).shares()["agreement"] == 1 and referee(unlit)[12:].shares()["agreement"] < 0.3
     assert referee(real).cases()["others_drawn"] == 0
-    no_mesh = consistency(real, real, states, game, None, states.alive).cases()
+    no_mesh = Referee(real, states, game, None, states.alive)(real).cases()
     assert no_mesh["others_drawn"] == 2 * 24 and no_mesh["agreement"] == 0
-    assert not any(consistency(real, real, replace(states, has_poses=False), game, None, states.alive).cases().values())
+    assert not any(Referee(real, replace(states, has_poses=False), game, None, states.alive)(real).cases().values())
 
 
 def test_bodies_smaller_than_a_pixel_are_not_searched_for(real):
     game = EPISODE.game.replace(body=Body(radius=0.02, height=1))
     tracemalloc.start()
-    counts = consistency(real[:, 8:16], real[:, :8], EPISODE.states[:8], game, None, LIVE[:, :8])
+    counts = Referee(real[:, :8], EPISODE.states[:8], game, None, LIVE[:, :8])(real[:, 8:16])
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert not any(counts.cases().values())

@@ -11,8 +11,8 @@ from multiplayer_wan.checkpoint.folder import Scores
 from multiplayer_wan.codecs.pixels import stored_to_latents
 from multiplayer_wan.footage.scene import Scene
 from multiplayer_wan.generation.world_model import WorldModel
-from multiplayer_wan.measures.consistency import Consistency, consistency
-from multiplayer_wan.measures.picture import psnr
+from multiplayer_wan.measures.consistency import Consistency, Referee
+from multiplayer_wan.measures.picture import psnr, squared_error
 from multiplayer_wan.training.data.clips import Clips, padded
 from multiplayer_wan.training.data.encoding import read_caption
 from multiplayer_wan.training.setup import Setup
@@ -90,10 +90,9 @@ class Validator:
         return Rollout(scene, real, np.concatenate([views.frames for views in chunks], 1))
 
     def _consistency(self, rollout: Rollout) -> Consistency:
-        scene, level = rollout.scene, self._setup.level
-        return consistency(
-            rollout.generated, rollout.real, scene.states, scene.game, scene.colours, rollout.scored, level
-        )
+        scene = rollout.scene
+        referee = Referee(rollout.real, scene.states, scene.game, scene.colours, rollout.scored, self._setup.level)
+        return referee(rollout.generated)
 
     def _training_mean(self, model: WorldModel) -> np.ndarray:
         clips, total, count = Clips(self._setup, held_out=False), np.zeros((*model.config.size, 3)), 0
@@ -113,7 +112,7 @@ def _decoded(model: WorldModel, stored: Tensor) -> np.ndarray:
 
 def _psnr(rollouts: list[Rollout], pictures: list[np.ndarray]) -> float:
     errors = [
-        np.square(ours[player, frame].astype(np.float32) - rollout.real[player, frame]).mean()
+        squared_error(ours[player, frame, None], rollout.real[player, frame, None])
         for rollout, ours in zip(rollouts, pictures, strict=True)
         for player, frame in np.argwhere(rollout.scored)
     ]
