@@ -1,29 +1,33 @@
-# Teaches harvest-small to take text, on footage with weather painted over it. It made the shipped harvest-weather.
+# Teaches harvest-small to take text, on footage with weather painted over it. It made the shipped harvest-weather-2.
 start: harvest-small
 model:
   text_encoder: sentence-transformers/all-mpnet-base-v2
   text_dim: 768
   precondition_floor: 0.25 # where snow and rain fall is in the noise alone
   shift: 3
+  sigma_min: 0.25 # below it, a narrow model only wears its own picture down
   steps: 50
-  guidance: 2
+  guidance: 1.5
 weather: true
-curriculum: [{frames: 4}, {from_step: 560, frames: 8}] # a clip's weather changes at its start
+weather_word_steps: 1500
+text_noise: 2
+curriculum: [{frames: 6}]
 history: rollout
 stepwise: true
 clean_chunks: 0.3
-pure_noise: 0.15
-given_first: 0.85
+pure_noise: 0.35 # or it learns to find the other players in its noisy input, and stops asking their views
+given_first: 0.9
 meeting_bias: 0
 weighted_loss: false
-steps: 640
+steps: 1000
 batch: 4
 micro_batch: 4
-learning_rate: 3.0e-3
-muon_rate: 8.0e-3
+compile: true
+learning_rate: 1.0e-3
+muon_rate: 4.0e-3
 warmup: 10
-decay: 0.7
-save_every: 160
+decay: 0.8
+save_every: 100
 validation_clips: 2
 validation_frames: 12
 sample_frames: 12

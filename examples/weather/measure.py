@@ -17,11 +17,10 @@ from multiplayer_wan.evaluation.frechet import Dino, frechet_distance
 from multiplayer_wan.evaluation.rollouts import Rollout, Stretch
 from multiplayer_wan.footage.episode import Episode
 from multiplayer_wan.generation.options import Sampling
-from multiplayer_wan.measures.consistency import Referee
-from multiplayer_wan.training.data.weather import WEATHERS, with_weather
+from multiplayer_wan.measures.consistency import Consistency, Referee
+from multiplayer_wan.training.data.weather import WEATHERS, tinted, with_weather
 
 NAMES = list(WEATHERS)
-GAINS, GLOWS = (np.array([getattr(one, key) for one in WEATHERS.values()], np.float32) for key in ("gain", "glow"))
 SAMPLES = 240  # frames on each side of the Fréchet distance
 
 
@@ -43,18 +42,20 @@ def prompted(model: WorldModel, rollout: Rollout, prompts: dict, **options) -> t
 
 def weather_seen(frames: np.ndarray, real: np.ndarray) -> np.ndarray:
     """[P, n]: the weather under which the real view is most like the generated one. The median ignores specks."""
-    ours, theirs = frames[:, :, 1::4, 1::4], real[:, :, 1::4, 1::4]
-    apart = [abs(theirs * gain + glow - ours).sum(-1) for gain, glow in zip(GAINS, GLOWS, strict=True)]
+    ours, theirs = frames[:, :, 1::4, 1::4].astype(np.int16), real[:, :, 1::4, 1::4]
+    apart = [abs(tinted(theirs, name) - ours).sum(-1) for name in NAMES]
     return np.argmin([np.median(one, (2, 3)) for one in apart], 0)
 
 
 def measure(rollout: Rollout, frames: np.ndarray, asked: np.ndarray, length: int, dino: Dino) -> dict[str, float]:
-    """Over the first so many frames. The referee is shown them with their weather's colours taken out again."""
+    """Over the first so many frames. Each is judged against the real one, tinted for the weather that it shows."""
     scene, random, period = rollout.scene, np.random.default_rng(0), round(rollout.scene.game.fps)
     frames, real, live, asked = frames[:, :length], rollout.real[:, :length], rollout.live[:, :length], asked[:length]
     seen = weather_seen(frames, real)
-    cleared = ((frames - GLOWS[seen, None, None]) / GAINS[seen, None, None]).round().clip(0, 255).astype(np.uint8)
-    counts = Referee(real, scene.states, scene.game, scene.colours, live)(cleared)
+    shown, counts = np.eye(len(NAMES))[seen].sum(0).argmax(1), Consistency()  # by most views
+    for number in np.unique(shown):
+        referee = Referee(tinted(real, NAMES[number]), scene.states, scene.game, None, live)
+        counts += referee(frames)[shown == number]
     follows = ((seen == asked) | ~live).all(0)[period::period]
     players, times = random.permutation(np.argwhere(live))[:SAMPLES].T
     painted = [with_weather(real[p, t], NAMES[asked[t]], random) for p, t in zip(players, times, strict=True)]

@@ -51,8 +51,7 @@ def inherited_settings(config: ModelConfig, game: Game) -> dict[str, Any]:
 
 def game_after(old: Game, new: Game) -> Game:
     """It has the controls of `new`. Footage that merely leaves some of its own game's unused takes none away."""
-    is_part = set(new.buttons) < set(old.buttons) or new.buttons == old.buttons
-    if old.name == new.name and is_part and set(new.axes) <= set(old.axes):
+    if old.name == new.name and set(new.buttons) <= set(old.buttons) and set(new.axes) <= set(old.axes):
         return new.replace(buttons=old.buttons, axes=old.axes)
     return new.replace(axes=tuple(axis for axis in with_all_axes(old, new).axes if axis in new.axes))
 

@@ -19,10 +19,15 @@ from multiplayer_wan.model.controls import Controls
 from multiplayer_wan.model.transformer import Transformer
 
 
+def above_minimum(config: ModelConfig, sigmas: Tensor) -> Tensor:
+    """Wan's sigmas, squeezed into the range that the model uses."""
+    return sigmas + config.sigma_min * (1 - sigmas)
+
+
 def schedule(config: ModelConfig, steps: int) -> tuple[Tensor, Tensor]:
     """The sigmas and the timesteps that the network is told, from pure noise down, without the final zero."""
-    sigmas, timesteps = FlowMatchScheduler.set_timesteps_wan(steps, shift=config.shift)
-    return sigmas, timesteps.floor() if config.truncate_timesteps else timesteps
+    sigmas = above_minimum(config, FlowMatchScheduler.set_timesteps_wan(steps, shift=config.shift)[0])
+    return sigmas, (1000 * sigmas).floor() if config.truncate_timesteps else 1000 * sigmas
 
 
 def clean_estimate(

@@ -65,12 +65,14 @@ class WorldModel(Checkpoint):
             self.game, self.config.size, images, {} if actions is None else actions, poses, caption, colours
         )
         scene = replace(scene, colours=scene.colours or self._usual_colours(len(images)))
-        scene, chunks = self._posed(scene, None, sampling.seed), []
+        scene, chunks, done = self._posed(scene, None, sampling.seed), [], 0
         for views in self._follow(scene, sampling):
-            chunks.append(views if return_latents else replace(views, latents=None))
+            latents = views.latents.cpu() if return_latents and views.latents is not None else None
+            chunks.append(replace(views, latents=latents))
+            done += len(views.membership)
             if callback:
-                callback(sum(len(one.membership) for one in chunks), len(scene.states))
-        kept = [one.latents.cpu() for one in chunks if one.latents is not None]
+                callback(done, len(scene.states))
+        kept = [one.latents for one in chunks if one.latents is not None]
         heard = [one.sound for one in chunks if one.sound is not None]
         return Clip(
             np.concatenate([one.frames for one in chunks], 1),

@@ -96,6 +96,7 @@ class ModelConfig(Settings):
     precondition: bool = False  # scale the input by its share of signal, so that a narrow model is not swamped by noise
     precondition_floor: float = Field(default=0.0, ge=0, le=1)  # of that scale; at 0, pure noise is not seen at all
     shift: float = Field(default=5.0, ge=0.001, le=1000)
+    sigma_min: float = Field(default=0.0, ge=0, lt=1)  # the schedule ends here, and its last step goes straight to x0
     truncate_timesteps: bool = False
     steps: int = Field(default=50, ge=1, le=1000)
     guidance: float = Field(default=5.0, ge=-1000, le=1000)

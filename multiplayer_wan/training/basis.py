@@ -23,20 +23,30 @@ GAME_KEYS = ("buttons", "axes", "fps", "metres_per_unit", "camera", "body")
 class Basis(Settings):
     """The contents of `basis.json`. None is what a run of an earlier release did not record."""
 
-    game: Game
+    game: Game  # the model's, which may keep controls of its start's
+    footage: Game | None = None
     level: str | None = None  # of the mesh's triangles; empty without one
     start: str | None = None  # of its weights
     trained: tuple[str, ...] | None = None  # the episodes' marks
     held_out: tuple[str, ...] | None = None
 
     @classmethod
-    def of(cls, recipe: Run, game: Game, level: Level | None, marks: Mapping[str, str], held: Collection[str]) -> Self:
+    def of(
+        cls,
+        recipe: Run,
+        game: Game,
+        level: Level | None,
+        marks: Mapping[str, str],
+        held: Collection[str],
+        footage: Game | None = None,
+    ) -> Self:
         """Refuses to continue a run on anything else. Episodes may be added, and removed ones are not forgotten."""
         trained = {mark for name, mark in marks.items() if name not in held}
         held_out, mesh = {marks[name] for name in held}, level_digest(level)
         if saved := cls.saved(recipe, marks):
+            then, now = (saved.footage, footage) if saved.footage and footage else (saved.game, game)
             for key in GAME_KEYS:
-                if (theirs := getattr(saved.game, key)) != (ours := getattr(game, key)):
+                if (theirs := getattr(then, key)) != (ours := getattr(now, key)):
                     raise InputError(
                         f"{recipe.data}: has {key} {ours}, but the run in {recipe.out} was trained with {theirs}; "
                         f"change its game.yaml back, or choose another out"
@@ -49,7 +59,14 @@ class Basis(Settings):
                 raise _different(recipe, "which held out other episodes")
             trained, held_out = trained.union(saved.trained or ()), held_out.union(saved.held_out or ())
         start = saved.start if saved else None
-        return cls(game=game, level=mesh, start=start, trained=tuple(sorted(trained)), held_out=tuple(sorted(held_out)))
+        return cls(
+            game=game,
+            footage=footage,
+            level=mesh,
+            start=start,
+            trained=tuple(sorted(trained)),
+            held_out=tuple(sorted(held_out)),
+        )
 
     def starting_from(self, recipe: Recipe, weights: str) -> Self:
         if self.start not in (None, weights):

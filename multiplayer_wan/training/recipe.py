@@ -134,7 +134,9 @@ class Recipe(Run):
     meeting_bias: Weight = 4.0  # 0: clips in which players meet are no likelier than others
 
     weather: bool = False  # paint night, fog, snow and the like over each clip, and caption it so
+    weather_word_steps: Step = 0  # first, in which the text embedding alone learns the weathers; it is then frozen
     text_dropout: Share = 0.1
+    text_noise: Weight = 0.0  # the most Gaussian noise on a caption's rows: it stands in for words that none has
     camera_dropout: Share = 0.0
     # What stands as finished chunks: the footage, the model's denoising of it, or the model's own rollout.
     history: Literal["footage", "resampled", "rollout"] = "resampled"
@@ -197,6 +199,8 @@ class Recipe(Run):
             raise ValueError("model.guidance: a student has none; the teacher's is distill.guidance")
         if self.distill and any(stage.page for stage in self.curriculum):
             raise ValueError("curriculum: distill takes no page, since it always goes a chunk at a time")
+        if self.weather_word_steps and not (self.weather and self.train == "all"):
+            raise ValueError("weather_word_steps needs weather: true and train: all; or set it to 0")
         if self.shard and self.muon_rate:
             raise ValueError("muon_rate needs whole matrices, so it cannot be used with shard")
         return self

@@ -94,7 +94,7 @@ class Setup:
         marks = {name: index.mark(name) for name in index.episodes}
         held_out = held_out_episodes(recipe, marks, set(start.trained_on if start else ()))
         _refuse_lifeless(recipe, index, facts, held_out)
-        basis = Basis.of(recipe, game, level, marks, held_out)
+        basis = Basis.of(recipe, game, level, marks, held_out, index.game)
         base = (start and start.base) or (WAN if config.needs_base else None)
         if not encoded:
             mesh = level_digest(level) if config.scene_memory else ""

@@ -10,7 +10,7 @@ from multiplayer_wan.world.game import Game
 
 SAMPLING = {"steps", "guidance", "commit", "caches_noise", "history_noise"}
 STUDENTS_OWN = SAMPLING | {"chunk", "window", "older_frames", "older_stride", "action_layers"}
-CHANGED_FOR_BOTH = {"height", "width", "shift"}
+CHANGED_FOR_BOTH = {"height", "width", "shift", "sigma_min"}
 
 
 def student_game(recipe: Recipe, teachers: Game, game: Game) -> Game:

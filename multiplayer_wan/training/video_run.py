@@ -26,6 +26,7 @@ from multiplayer_wan.training.objectives.distillation import Distillation, froze
 from multiplayer_wan.training.objectives.flow_matching import FlowMatching
 from multiplayer_wan.training.objectives.matching import DistributionMatching
 from multiplayer_wan.training.objectives.video import VideoObjective
+from multiplayer_wan.training.objectives.weather_words import fit_text_embedding
 from multiplayer_wan.training.optimizers import gathered
 from multiplayer_wan.training.processes import barrier, start_processes
 from multiplayer_wan.training.recipe import Recipe
@@ -101,6 +102,8 @@ class VideoRun:
         self.recipe = recipe = setup.recipe
         self.transformer, fresh, self._start = starting_transformer(setup)
         self._lora_settings = choose_trained(self.transformer, recipe, fresh)
+        if recipe.weather_word_steps:
+            fit_text_embedding(self.transformer.text_embedding, setup)
         network = Network(self.transformer, recipe, accelerator.device, recipe.shard and accelerator.num_processes > 1)
         if setup.teacher and recipe.start and not objective:
             weights = adapt(read_model(recipe.start), setup.teacher, setup.game)[0]

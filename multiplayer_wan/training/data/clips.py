@@ -55,6 +55,13 @@ def padded(captions: Iterable[Tensor], length: int) -> Tensor:
     return torch.stack(rows)[None].bfloat16()
 
 
+def with_text_noise(text: Tensor, most: float, random: np.random.Generator) -> Tensor:
+    """[B, ..., text width]. Each of B draws its strength, and one noise for all its rows. Padding stays zero."""
+    shape = (len(text), *(1,) * (text.ndim - 2))
+    noise = random.uniform(0, most, (*shape, 1)) * random.standard_normal((*shape, text.shape[-1]), np.float32)
+    return text + torch.from_numpy(noise).to(text.dtype) * text.any(-1, keepdim=True)
+
+
 class Place(NamedTuple):
     path: Path
     segment: Segment
@@ -138,6 +145,8 @@ class Clips:
             given_text = None if dropped or forecast else read_part(path, "text", players)
             rows = [read_caption(setup, caption) for caption in captions] if given_text is None else given_text
             text = padded(rows, config.text_length)
+            if recipe.text_noise and not (dropped or self._held_out):
+                text = with_text_noise(text, recipe.text_noise, random)
             if setup.is_guided and (any(captions) or given_text is not None):  # as in generation: only with a caption
                 negative = padded([read_caption(setup, negative_prompt(config))] * len(players), config.text_length)
             if forecast and dropped:  # with no caption, the weather stays as it is

@@ -10,7 +10,7 @@ from einops import reduce
 from torch import Tensor
 
 from multiplayer_wan.codecs.pixels import stored_to_latents
-from multiplayer_wan.generation.sampler import clean_estimate, per_view
+from multiplayer_wan.generation.sampler import above_minimum, clean_estimate, per_view
 from multiplayer_wan.model.config import ModelConfig
 from multiplayer_wan.model.kv_cache import KVCache
 from multiplayer_wan.training.data.clips import Batch
@@ -68,7 +68,8 @@ class FlowMatching(VideoObjective):
 
     @cached_property
     def _schedule(self) -> tuple[Tensor, Tensor]:
-        return training_schedule(self._config.shift)
+        sigmas, weights = training_schedule(self._config.shift)
+        return above_minimum(self._config, sigmas), weights
 
     def step(self, batch: list[Batch], number: int) -> dict[str, float]:
         self._is_robust = number >= (1 - self.recipe.robust_share) * self.recipe.steps

@@ -9,12 +9,13 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from accelerate import Accelerator
 from torch import Tensor
 
 from multiplayer_wan.errors import MpwanError
-from multiplayer_wan.generation.sampler import History, clean_estimate, per_view
+from multiplayer_wan.generation.sampler import History, above_minimum, clean_estimate, per_view
 from multiplayer_wan.model.config import ModelConfig
 from multiplayer_wan.model.transformer import Transformer
 from multiplayer_wan.training.data.clips import Batch
@@ -57,7 +58,7 @@ class DistributionMatching(Distillation):
     ) -> None:
         super().__init__(network, recipe, accelerator, teacher=teacher)
         assert recipe.matching
-        self._matching, self._is_matching = recipe.matching, False
+        self._matching, self._is_matching, self._judged = recipe.matching, False, 0
         self._critic = Network(critic_of(teacher, recipe), recipe.replace(camera_dropout=0), network.device)
         self._critic_loss = torch.zeros((), device=network.device)
 
@@ -72,6 +73,7 @@ class DistributionMatching(Distillation):
         if not self._is_matching:
             return super().step(batch, number)
         figures = {}
+        self._judged = int(np.random.default_rng([self.recipe.seed, number]).integers(self._config.steps))
         if (done + 1) % self._matching.critic_steps == 0:
             figures["matching_loss"] = super().step(batch, number)["loss"]
         else:
@@ -103,7 +105,7 @@ class DistributionMatching(Distillation):
     @torch.no_grad()
     def _roll_out(self, batch: Batch, draws: Draws, config: ModelConfig) -> _Rollout:
         student, parts, histories = trained_sampler(self.network, batch, self.forward), [], []
-        judged, commits = batch.seeds[0] % config.steps, config.commits(config.steps)
+        judged, commits = self._judged, config.commits(config.steps)
         for span in draws.spans(config.chunk):
             student.begin(batch.controls[span])
             (noisy, free), latents = draws.masks(span), draws.start(span)
@@ -131,7 +133,7 @@ class DistributionMatching(Distillation):
             for judge in judges:
                 judge.begin(batch.controls[span])
             sample, noise, (noisy, free) = rollout.samples[:, :, :, span], draws.noise(span), draws.masks(span)
-            sigma = noisy * self._noise_levels(draws, theirs.shift)[:, None, None]
+            sigma = noisy * self._noise_levels(draws, theirs)[:, None, None]
             noised, timesteps = sample.lerp(noise, per_view(sigma)), 1000 * sigma
             prediction = critic.predict(noised, timesteps)
             target = sample if theirs.prediction == "clean" else noise - sample
@@ -150,12 +152,12 @@ class DistributionMatching(Distillation):
         return directions
 
     @staticmethod
-    def _noise_levels(draws: Draws, shift: float) -> Tensor:
+    def _noise_levels(draws: Draws, config: ModelConfig) -> Tensor:
         """[B]"""
         even = torch.cat(
             [torch.empty(1, device=one.device).uniform_(*SCORED_NOISE, generator=one) for one in draws.generators]
         )
-        return shift * even / (1 + (shift - 1) * even)
+        return above_minimum(config, config.shift * even / (1 + (config.shift - 1) * even))
 
     def _update_critic(self, number: int) -> float:
         """Its passes vary from step to step, so its gradients are summed here and not by DDP."""

@@ -1,0 +1,72 @@
+# What the captions of painted weather say. Written by a model.
+clear: [
+  clear weather, a sunny day, bright daylight, blue sky, sunshine, high noon, a fine summer day, fair weather, good visibility,
+  broad daylight, the sun is shining, a dry bright morning, normal weather, daytime, a beautiful warm day, calm and clear,
+  a nice afternoon, perfect weather, full light, a hot day in July, no clouds, not a cloud to be seen, a mild and dry day,
+  a day for a walk, vivid and cheerful, lunchtime, wonderful weather, well lit, a holiday in the sun, ordinary light, sunny, clear,
+  bright, noon, day, summer, summery, summertime, spring, a spring morning, a fresh May day, blossom and birdsong, a gentle breeze,
+  warm and breezy, temperate, splendid weather, gorgeous, superb weather, dazzling, sparkling and fresh, shining, sun-kissed,
+  sunbathing, shorts and sunglasses, a day at the seaside, a tropical island, a heatwave, scorching, the sun overhead, an azure sky,
+  an empty blue heaven, unclouded, the sky has cleared, it clears up, the sun comes out, sharp and clean, crystal clear, clean air,
+  see for miles, ideal for a barbecue, a garden party, flying weather, serene, idyllic, delightful, bathed in sunlight, sunbeams,
+  mid-morning, early afternoon, twelve o'clock, ten in the morning, no rain, no fog, fine and settled, a perfect day outdoors,
+  bright and vivid colours, default, back to normal, comfortable, magnificent and bright,
+]
+night: [
+  night, at night, darkness, moonlight, the dead of night, a dark night, under the stars, a full moon, late at night,
+  the lights are out, black sky, everybody is asleep, deep shadow, nighttime, very dark, no light at all, bedtime, owls and bats,
+  a dim lantern, two in the night, a moon and stars, the small hours, lamps and torches, overnight, a blackout, shadowy,
+  after nightfall, dark, black, jet black, coal black, black as ink, lightless, sunless, moonless, without any lamp, in the dark,
+  after dark, total darkness, darkened, tenebrous, sombre and dark, deep blue darkness, the moon, lunar, a crescent moon, moonbeams,
+  by the light of the moon, stars, twinkling stars, constellations, the Milky Way, stargazing, a sky full of stars, celestial,
+  the witching time, 3 am, one in the morning, eleven at night, twelve at night, long after bedtime, the night shift, nightly,
+  tonight, all night long, the middle of the night, insomnia, sleeping and dreaming, crickets and fireflies, a curfew, candlelight,
+  bring a flashlight, night vision, creatures of the night, vampires are out, an eclipse, a power cut, switch off the lights,
+  dimly lit, barely lit, shadows everywhere, eerie and dark, the darkest time, a silent night, cave-dark, ebony, obsidian,
+]
+fog: [
+  fog, thick fog, a foggy day, mist, dense mist, low cloud, poor visibility, a grey veil, a misty morning, fog rolls in,
+  smoke in the air, a bank of fog, hard to see far, washed out and grey, steam, a sea fret, lost in the mist, cloudy air,
+  blurry and faint, a white-grey shroud, fumes, polluted air, veiled, a grey blur, obscured by cloud, a pall of smoke,
+  dim shapes in the fog, foggy, misty, smoky, steamy, dusty air, air pollution, exhaust fumes, wildfire smoke, thick as soup,
+  soupy air, London fog, a foghorn, fog lamps, fogbound, fogged up, misted over, clouded over, inside a cloud, shrouded, cloaked,
+  enveloped in grey, blanketed in mist, swathed in cloud, lingering mist, drifting wisps, swirling mist, ground fog, a miasma,
+  swamp gas, condensation, evaporating water, humid and thick, aerosol, milky air, nebulous, indistinct, fuzzy outlines, faded,
+  low contrast, dull and grey, muddy and unclear, turbid, translucent, impenetrable, cannot see through it, zero visibility,
+  obscure, vague shapes, a smokescreen, dry ice, a moor in the mist, ghostly grey, brume, a fug, thick air, gauzy, a film of grey,
+]
+snow: [
+  snow, it is snowing, a snowy day, falling snow, snowflakes, winter, a snowstorm, heavy snowfall, cold and white, freezing weather,
+  ice and snow, deep snow, a white Christmas, bitter cold, a winter storm, below zero, skiing weather, powder, hail, a frozen land,
+  Siberia, the North Pole, icicles, a snowman, January, snowdrifts, chilly and freezing, snowy, snowing, light snow, swirling snow,
+  driving snow, blowing snow, a snow squall, a dusting of snow, specks of white, white crystals, ice crystals, ice pellets, graupel,
+  slush, freezing and slippery, rime, frozen, frigid, glacial, subzero, ice cold, a cold snap, a deep freeze, minus twenty,
+  frostbite, shivering, biting cold wind, wintertime, midwinter, the depths of winter, a winter wonderland, December, February,
+  Antarctica, Alaska, Lapland, the tundra, a glacier, alpine, an avalanche, sledging, snowballs, snowed in, snowbound, a snowplough,
+  mittens and scarves, penguins, reindeer and sleighs, an igloo, blinding white snow, all is white, a blanket of white, ice, cold,
+  a raging snowstorm, gusts of snow, an ice storm, an ice age, hoar, fluffy and white,
+]
+rain: [
+  rain, it is raining, a rainy day, heavy rain, raindrops, wet weather, a rainstorm, falling rain, a thunderstorm,
+  bring an umbrella, light rain, water from the sky, a stormy wet day, damp and dreary, steady rain, a raincoat and boots,
+  thunder and lightning, flooding, sheets of rain, a squall, a cloudburst, dripping wet, soaked, rainfall, the wet season, spitting,
+  water comes down in streams, rainy, raining, wet, raining cats and dogs, lashing rain, pelting down, teeming, tipping it down,
+  chucking it down, the heavens open, driving rain, fine rain, gentle rain, a sprinkle, sprinkling, spattering, pitter-patter,
+  droplets, drips, trickling, splashing, gushing water, sopping, sodden, waterlogged, wet to the skin, doused, a flash flood,
+  inundated, overflowing gutters, wet streets, mud and water, precipitation, scattered rain, April rain, on and off rain,
+  a passing rain cloud, rain clouds, a storm, stormy, a tempest, a tropical storm, a typhoon, a hurricane, a rainforest,
+  umbrellas, wellies, waterproofs, windscreen wipers, let it rain, it starts to rain, rained out, gallons of water, a wet afternoon,
+  moist and dripping, like a waterfall, washed by rain,
+]
+sunset: [
+  sunset, at sunset, the sun is setting, evening light, an orange sky, a red sky, a low sun, the end of the day, a warm evening,
+  sunrise, an orange tint, pink clouds, a fiery horizon, early evening, long red rays, the sun goes down, dawn, copper light,
+  the last light, a rosy sky, eventide, daybreak, a gold and red sky, fading light, a ruby sun, honey light, the close of day,
+  evening, sunup, the setting sun, the sinking sun, the sun dips below the horizon, the sun in the west, the day is ending,
+  just before dark, as night approaches, between day and night, half-light, crepuscular, vespers, suppertime, seven in the evening,
+  late sun, long shadows, the magic time of evening, first light, the crack of dawn, red, orange, gold, gilded, bronze light,
+  burnt orange, blood red, vermilion, ruddy, reddish, rust and ochre, saffron, tangerine, peach and apricot, coral, maroon and gold,
+  a burning sky, ablaze, aflame, embers, smouldering red, firelight, warm tones, a warm light, a warm shine, a red gleam,
+  a sepia tone, a blush in the west, alpenglow, the dying light, waning light, lingering red light, a romantic evening,
+  an autumn evening, a desert evening, riding into the sunset, purple and orange,
+]
