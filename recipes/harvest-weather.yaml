@@ -23,11 +23,11 @@ steps: 1000
 batch: 4
 micro_batch: 4
 compile: true
-learning_rate: 1.0e-3
-muon_rate: 4.0e-3
+learning_rate: 5.0e-4
+muon_rate: 1.5e-3
 warmup: 10
 decay: 0.8
-save_every: 100
+save_every: 250
 validation_clips: 2
 validation_frames: 12
 sample_frames: 12

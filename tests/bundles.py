@@ -7,8 +7,9 @@ from pathlib import Path
 import torch
 from diffsynth.models.wan_video_text_encoder import WanTextEncoder
 from diffsynth.models.wan_video_vae import VideoVAE38_
-from safetensors.torch import load_file, save_file
+from safetensors.torch import save_file
 from transformers import T5Tokenizer
+from vectors import tensors
 
 from multiplayer_wan.checkpoint.folder import Manifest, Start, fingerprint
 from multiplayer_wan.checkpoint.reading import read_model
@@ -29,7 +30,7 @@ num_frame_per_block: "3"
 
 def write_wan(folder):
     torch.manual_seed(0)
-    backbone = {key: tensor for key, tensor in load_file(TINY_WEIGHTS).items() if not owner(key)}
+    backbone = {key: tensor for key, tensor in tensors(TINY_WEIGHTS).items() if not owner(key)}
     for shard in (0, 1):
         part = dict(list(backbone.items())[shard::2])
         save_file(part, folder / f"diffusion_pytorch_model-0000{shard + 1}-of-00002.safetensors")
@@ -46,7 +47,7 @@ def write_multics(folder, wan):
     own, vae, text = (folder / name for name in ("multics/4players", "Wan-AI/Wan2.2-TI2V-5B", "Wan-AI/Wan2.1-T2V-1.3B"))
     for place in (own / "checkpoints", vae, text):
         place.mkdir(parents=True)
-    torch.save(load_file(TINY_WEIGHTS), own / "checkpoints/model.ckpt")
+    torch.save(tensors(TINY_WEIGHTS), own / "checkpoints/model.ckpt")
     (own / "hparams.yaml").write_text(HPARAMS)
     shutil.copy(wan / "Wan2.2_VAE.pth", vae)
     shutil.copy(wan / "models_t5_umt5-xxl-enc-bf16.pth", text)

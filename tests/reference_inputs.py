@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
-from safetensors.numpy import load_file
+from vectors import arrays
 
 from multiplayer_wan.footage.multics import read_cases
 from multiplayer_wan.footage.scene import Scene
@@ -28,7 +28,7 @@ def check_inputs_folder(folder: Path) -> None:
 
 
 def check_case(scene: Scene, path: Path) -> None:
-    expected = load_file(path)
+    expected = arrays(path)
     mouse = scene.actions.axes * np.float32(1 / 15)
     cameras = camera_to_world(scene.states[::LATENT_STRIDE], scene.game.metres_per_unit)
     tracker = GroupTracker(scene.game, PERIOD, scene.lead_in)
@@ -61,7 +61,7 @@ def check_case(scene: Scene, path: Path) -> None:
 
 
 def _check_partitions(path: Path) -> None:
-    expected = load_file(path)
+    expected = arrays(path)
     for index, (relevance, rows) in enumerate(zip(expected["relevance"], expected["groups"], strict=True)):
         budget = Budget.for_players(len(relevance))
         assert budget.slots == len(rows)

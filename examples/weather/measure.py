@@ -1,6 +1,6 @@
 """Measures a weather model in one rollout of Harvest, under a new prompt every second.
 
-python examples/weather/measure.py harvest-weather EPISODE --seconds 30 --fast
+python examples/weather/measure.py harvest-weather-2 EPISODE --seconds 30 --fast
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """How near each sampler comes to 500 Euler steps: one frame of two views under each weather, from the same noise.
 
-python examples/weather/solvers.py harvest-weather EPISODE
+python examples/weather/solvers.py harvest-weather-2 EPISODE
 """
 
 import argparse

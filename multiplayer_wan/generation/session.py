@@ -23,7 +23,6 @@ from multiplayer_wan.model.conditioning import Conditioner, shown
 from multiplayer_wan.model.controls import Controls
 from multiplayer_wan.model.device import to_device
 from multiplayer_wan.model.sound.mixer import Mixer
-from multiplayer_wan.model.upsampler import Upsampler
 from multiplayer_wan.world.game import MAX_PLAYERS
 from multiplayer_wan.world.state import Actions, States
 
@@ -127,18 +126,23 @@ class Session:
             sample = sampler.sample(noise[0], given[None], is_drawn, noise[-1])
             latents, finite = sample.latents[0], sample.finite
 
-        # 3. Decode: from latents to pictures, and from the states to sound.
-        pictures, is_shown = self._decoding.start(latents, finite, own), shown(config, states)
-        if upsampler := self._model.upsampler:  # it works in the result, so on the thread that waits for that
-            placed = upsampler.place(self._game, states, self._conditioner.colours, self.level, views)
-            pictures = partial(_enlarged, upsampler, pictures, placed)
-        sound = self._mixer.advance(actions, states, views) if self._mixer else None
+        # 3. Decode: from latents to pictures.
+        pictures, is_shown, level = self._decoding.start(latents, finite, own), shown(config, states), self.level
 
         # 4. Cache: a commit pass gives later chunks this one's keys and values.
         if sample and not sample.is_cached:
             self._committing.start(partial(sampler.commit, sample.history))
         self._past.append(_Chunk(controls, views, sample.history if sample else None))
-        return lambda: Views(self._dim_hidden(pictures(), views, is_shown), membership, views, latents, sound)
+
+        def finish() -> Views:
+            """Enlarging and sound are no input of the next chunk, so another thread may do them meanwhile."""
+            sound, frames = self._mixer.advance(actions, states, views) if self._mixer else None, pictures()
+            if upsampler := self._model.upsampler:
+                placed = upsampler.place(self._game, states, self._conditioner.colours, level, views)
+                frames = upsampler.enlarge(frames, placed)
+            return Views(self._dim_hidden(frames, views, is_shown), membership, views, latents, sound)
+
+        return finish
 
     def watch(self, players: Sequence[int]) -> None:
         """Draw only these players' views from now on. The others are still seen in them, and still grouped."""
@@ -215,10 +219,6 @@ class Session:
                     np.right_shift(last, 1, out=frame)
             self._last_shown[player] = last
         return frames
-
-
-def _enlarged(upsampler: Upsampler, pictures: Callable[[], np.ndarray], placed: np.ndarray) -> np.ndarray:
-    return upsampler.enlarge(pictures(), placed)
 
 
 def _refuse_non_finite(timeline: Actions | States) -> None:

@@ -193,8 +193,8 @@ class Recipe(Run):
             raise ValueError(f"train: {self.train} needs a model to start from")
         if self.distill and not self.start:
             raise ValueError("distill needs a model to start from, which is the teacher")
-        if self.matching and (not self.distill or self.train != "lora" or self.stepwise):
-            raise ValueError("matching needs distill and train: lora, and cannot be stepwise; or set matching=null")
+        if self.matching and (not self.distill or self.train != "lora"):
+            raise ValueError("matching needs distill and train: lora, or set matching=null")
         if self.distill and self.model.get("guidance", 1) != 1:
             raise ValueError("model.guidance: a student has none; the teacher's is distill.guidance")
         if self.distill and any(stage.page for stage in self.curriculum):

@@ -13,8 +13,8 @@ from diffsynth.core.loader.file import hash_state_dict_keys
 from diffsynth.models.wan_video_text_encoder import HuggingfaceTokenizer, WanTextEncoder
 from hub_server import Repository
 from huggingface_hub import constants
-from safetensors.torch import load_file
 from tiny import random_clip, random_inputs
+from vectors import tensors
 
 from multiplayer_wan import Game, WorldModel, read_scenes
 from multiplayer_wan.checkpoint import multics as published
@@ -104,7 +104,7 @@ def bundle(multics, tmp_path):
 
 
 def test_the_wrapper_the_prefix_and_the_settings_are_read(bundle, multics):
-    wrapped = {f"pipe.dit.{key}": tensor for key, tensor in load_file(TINY_WEIGHTS).items()}
+    wrapped = {f"pipe.dit.{key}": tensor for key, tensor in tensors(TINY_WEIGHTS).items()}
     torch.save({"state_dict": wrapped, "epoch": 3}, bundle / published.WEIGHTS)
     assert same_weights(WorldModel.from_pretrained(bundle), WorldModel.from_pretrained(multics))
     (bundle / published.SETTINGS).write_text(
@@ -124,7 +124,7 @@ def test_the_wrapper_the_prefix_and_the_settings_are_read(bundle, multics):
     ],
 )
 def test_a_faulty_key_is_named(bundle, key, tensor, message):
-    weights = load_file(TINY_WEIGHTS) | {key: tensor}
+    weights = tensors(TINY_WEIGHTS) | {key: tensor}
     torch.save({name: value for name, value in weights.items() if value is not None}, bundle / published.WEIGHTS)
     with pytest.raises(InputError, match=f"model.ckpt: .*{key} {message}"):
         WorldModel.from_pretrained(bundle)
@@ -166,7 +166,7 @@ def test_a_new_model_from_wan_ignores_actions_and_cameras_until_trained(wan):
     torch.testing.assert_close(*outputs, atol=0, rtol=0)
     block = model.transformer.blocks[1]
     assert torch.equal(
-        block.action_temporal_attn.k.weight, load_file(TINY_WEIGHTS)["blocks.1.self_attn.k.weight"].float()
+        block.action_temporal_attn.k.weight, tensors(TINY_WEIGHTS)["blocks.1.self_attn.k.weight"].float()
     )
     with pytest.raises(InputError, match="need fine-tuning"):
         WorldModel.from_pretrained(wan)

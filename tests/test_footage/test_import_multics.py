@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import torch
 from bundles import INPUTS
-from safetensors.torch import load_file
+from vectors import tensors
 
 from multiplayer_wan.errors import InputError
 from multiplayer_wan.footage.importers import ImportJob, run_importer
@@ -17,7 +17,7 @@ from multiplayer_wan.model.conditioning import Conditioner
 from multiplayer_wan.model.config import PUBLISHED
 from multiplayer_wan.model.controls import Controls
 
-CASE = load_file(INPUTS / "4players/4_01/expected.safetensors")
+CASE = tensors(INPUTS / "4players/4_01/expected.safetensors")
 LATENTS = torch.randn(4, 48, 42, 2, 4, generator=torch.Generator().manual_seed(0)).bfloat16()
 
 

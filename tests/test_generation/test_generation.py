@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import torch
 from bundles import FOOTAGE, INPUTS
-from safetensors.numpy import load_file
 from tiny import PIXELS, pixel_model, views_of
+from vectors import arrays
 
 from multiplayer_wan import Actions, WorldModel, read_scenes
 from multiplayer_wan.errors import InputError, MpwanError
@@ -29,7 +29,7 @@ def test_a_session_gives_the_model_the_published_inputs(multics, monkeypatch):
         4,
         165,
     )
-    case = load_file(INPUTS / "4players/4_01/expected.safetensors")
+    case = arrays(INPUTS / "4players/4_01/expected.safetensors")
     expected = Controls.of_clip(
         PUBLISHED,
         buttons=case["model.keyboard"],

@@ -9,6 +9,7 @@ import torch
 from reference_inputs import check_inputs_folder
 from safetensors.torch import load_file
 from tiny import sampler_of
+from vectors import tensors
 
 from multiplayer_wan.generation.sampler import schedule
 from multiplayer_wan.model.config import PUBLISHED
@@ -38,7 +39,7 @@ def load_case(path):
         width=16 * width,
     )
     transformer = Transformer(config)
-    transformer.load_state_dict(load_file(FOLDER / "tiny/weights.safetensors"))
+    transformer.load_state_dict(tensors(FOLDER / "tiny/weights.safetensors"))
     controls = Controls.of_clip(
         config,
         buttons=case["in.keyboard"].numpy(),

@@ -46,7 +46,13 @@ def test_the_shipped_model_draws_real_footage_from_state_alone(model):
     assert np.square(made - real).mean() < 0.5 * np.square(real.mean((0, 1)) - real).mean()
 
 
-def test_a_player_is_drawn_in_place_in_its_colour(model, duel):
+@pytest.fixture(scope="module", params=["arena-small", "arena"])
+def either(request):
+    return WorldModel.from_pretrained(request.param, device="cpu", upsample=False)
+
+
+def test_a_player_is_drawn_in_place_in_its_colour(either, duel):
+    model = either
     views, swapped = first_views(model, duel), first_views(model, duel, ("#2040ff", "#ff0000"))
     redness = ((views - swapped)[:, *CENTRE] @ (1, 0, -1)).mean((1, 2))
     assert redness[0] < -10 < 10 < redness[1]
@@ -54,7 +60,8 @@ def test_a_player_is_drawn_in_place_in_its_colour(model, duel):
     assert change[CENTRE].mean() > 5 * change[:, :40].mean()
 
 
-def test_an_added_wall_is_seen_from_both_sides_hides_the_players_and_blocks_them(model, duel):
+def test_an_added_wall_is_seen_from_both_sides_hides_the_players_and_blocks_them(either, duel):
+    model = either
     walled = model.level.with_wall((580, 500), (580, 700), bottom=0, top=268)
     views = first_views(model, duel, level=walled)
     assert abs(views - first_views(model, duel))[:, *CENTRE].mean((1, 2, 3)).min() > 10

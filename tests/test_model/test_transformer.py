@@ -6,10 +6,10 @@ import torch
 from bundles import INPUTS
 from diffsynth.models.wan_video_dit import WanModel
 from diffsynth.pipelines.wan_video import model_fn_wan_video
-from safetensors.numpy import load_file
 from tiny import SOUND, random_clip, random_inputs, random_transformer
 from torch._dynamo.utils import counters
 from torch.utils._pytree import tree_leaves
+from vectors import arrays
 
 from multiplayer_wan.benchmarks.cached_pass import TEN_PLAYER_GROUPS, joint_pairs, random_controls
 from multiplayer_wan.checkpoint.adapt import PLAIN_WAN
@@ -165,7 +165,7 @@ def test_the_cache_is_allocated_once():
 
 
 def test_the_published_saving_at_ten_players():
-    period = load_file(INPUTS / "10players/10_01/expected.safetensors")["groups.period_membership"][2]
+    period = arrays(INPUTS / "10players/10_01/expected.safetensors")["groups.period_membership"][2]
     assert [np.flatnonzero(slot).tolist() for slot in period] == list(TEN_PLAYER_GROUPS)
     controls = random_controls(PUBLISHED, 10, 27, seed=0)
     pairs, all_to_all = joint_pairs(PUBLISHED, controls[24:], controls[:24])

@@ -28,7 +28,7 @@ def test_a_clips_weather_changes_after_its_first_frame():
 
 
 def test_a_new_prompt_changes_the_weather_of_every_view_within_a_second():
-    world = WorldModel.from_pretrained("harvest-weather").world(2, steps=2, guidance=1)
+    world = WorldModel.from_pretrained("harvest-weather-2").world(2, steps=2, guidance=1)
     world.prompt("sunshine")
     clear = [world.step().frames for _ in range(3)][-1]
     for text, weather in (("a moonlit hour", "night"), ("sundown", "sunset")):

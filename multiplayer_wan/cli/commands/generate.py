@@ -133,7 +133,7 @@ def shortcuts(
 ) -> None:
     """Show how far each way of going faster moves the picture from the exact result, on the same noise.
 
-    Example: mpwan shortcuts harvest-weather --prompt "thick fog"
+    Example: mpwan shortcuts harvest-weather-2 --prompt "thick fog"
     """
     from multiplayer_wan.evaluation.shortcuts import HEADING, compare_shortcuts
 

@@ -70,6 +70,7 @@ class DistributionMatching(Distillation):
     def step(self, batch: list[Batch], number: int) -> dict[str, float]:
         """In this stage `loss` is the critic's, which learns in every step."""
         self._is_matching = (done := number - self._matching.from_step) >= 0
+        self._is_stepwise = self.recipe.stepwise and not self._is_matching  # its second rollout must repeat the first
         if not self._is_matching:
             return super().step(batch, number)
         figures = {}

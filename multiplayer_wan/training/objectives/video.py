@@ -29,6 +29,7 @@ class VideoObjective(Objective):
     def __init__(self, network: Network, recipe: Recipe, accelerator: Accelerator | None = None) -> None:
         super().__init__(network, recipe)
         self._accelerator, self._config = accelerator, network.transformer.config
+        self._is_stepwise = recipe.stepwise
         self.forward: nn.Module = network
         if accelerator and not recipe.shard:
             self.forward = accelerator.prepare_model(network, device_placement=False)
@@ -53,9 +54,9 @@ class VideoObjective(Objective):
                 for part in self.losses(clips, config, recipe.stage_at(number).page):
                     (part.sum() * (accelerator.num_processes if accelerator else 1) / recipe.batch).backward()
                     total += part.detach()
-                    if recipe.stepwise:
+                    if self._is_stepwise:
                         figures = self._update(batch, torch.cat(totals), number)
-        return figures if recipe.stepwise else self._update(batch, torch.cat(totals), number)
+        return figures if self._is_stepwise else self._update(batch, torch.cat(totals), number)
 
     def _update(self, batch: list[Batch], clip_losses: Tensor, number: int) -> dict[str, float]:
         mine = torch.stack([clip_losses.mean(), self.optimizers[""].clip_gradients()])
