@@ -20,6 +20,7 @@ learning_rate: 5.0e-4
 table_rate: 1.0e-4
 warmup: 5
 decay: 0.9
+ema: 0.97
 save_every: 80
 validation_clips: 0
 sample_frames: 0

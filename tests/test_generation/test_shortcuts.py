@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 from multiplayer_wan.cli.main import app
 from multiplayer_wan.generation.options import Sampling
 from multiplayer_wan.generation.passes import CachedPasses
-from multiplayer_wan.generation.sampler import Method, Sampler
+from multiplayer_wan.generation.sampler import Method, Sampler, schedule
 from multiplayer_wan.model.config import PUBLISHED
 
 
@@ -44,6 +44,15 @@ def test_unipc_is_diffusers_own_and_nearer_the_solution_than_euler():
     torch.testing.assert_close(
         solved(noise, 20, 1, "unipc")[0], latents, atol=0.01, rtol=0
     )  # its σ end a little higher
+
+
+def test_a_schedule_stays_above_its_minimum_and_holds_a_students_steps():
+    config = SOUND.replace(sigma_min=0.25)
+    sigmas, timesteps = schedule(config, 500)
+    assert sigmas[0] == 1
+    assert 0.25 < sigmas.min() < 0.26
+    torch.testing.assert_close(timesteps, 1000 * sigmas)
+    torch.testing.assert_close(schedule(config, 2)[0], sigmas[::250])
 
 
 @pytest.mark.parametrize(("commit", "guided_steps"), [(True, 2), (False, 2), (False, None), (True, 9)])

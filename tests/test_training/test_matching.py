@@ -63,7 +63,8 @@ def test_samples_are_moved_towards_the_teachers_estimate(monkeypatch, tmp_path):
 
 def test_a_run_resumes_bit_for_bit_and_gives_a_student_with_a_shorter_chunk(pixels, tmp_path):
     def run(name, *more):
-        return train(shipped(PIXEL_DISTILL, tmp_path / name, *pixels, "model.chunk=1", "steps=5", *more)).losses
+        changes = ("model.chunk=1", "steps=5", "stepwise=true", *more)
+        return train(shipped(PIXEL_DISTILL, tmp_path / name, *pixels, *changes)).losses
 
     assert run("broken", "stop_after=2") + run("broken") == run("whole")
     torch.testing.assert_close(saved := state(tmp_path / "broken"), state(tmp_path / "whole"), **EXACT)
