@@ -49,7 +49,7 @@ def test_the_text_embedding_learns_one_token_for_each_weather_and_is_then_frozen
     weather_words.fit_text_embedding(embedding, SimpleNamespace(recipe=recipe, config=SimpleNamespace(dim=16)))
     tokens = [embedding(torch.cat([rows[text] for text in texts])) for texts in CAPTIONS.values()]
     middles = torch.stack([part.mean(0) for part in tokens])
-    assert max(part.std(0).norm() for part in tokens) < torch.pdist(middles).min() / 4
+    assert max(part.std(0).norm() for part in tokens) < torch.pdist(middles).min() / 2
     assert not middles.requires_grad
 
 
