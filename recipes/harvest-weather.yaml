@@ -22,7 +22,6 @@ weighted_loss: false
 steps: 1000
 batch: 4
 micro_batch: 4
-compile: true
 learning_rate: 5.0e-4
 muon_rate: 1.5e-3
 warmup: 10

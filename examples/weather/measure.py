@@ -70,7 +70,7 @@ def main() -> None:
     parser.add_argument("checkpoint")
     parser.add_argument("episode", type=Path)
     parser.add_argument("--seconds", type=int, nargs="+", default=[30], help="report after each of these")
-    parser.add_argument("--prompts", choices=["test", "tuning"], default="test")
+    parser.add_argument("--prompts", choices=["test", "fresh", "tuning"], default="test")
     parser.add_argument("--fast", action="store_true")
     parser.add_argument("--steps", type=int)
     parser.add_argument("--memory", default="full")

@@ -32,7 +32,7 @@ def simulator_errors(
         if (episode.game.buttons, episode.game.axes, episode.game.fps) != (game.buttons, game.axes, game.fps):
             raise InputError(f"{episode.folder}: its buttons, axes or rate are not those of the simulator's game")
         scale = episode.game.metres_per_unit / game.metres_per_unit
-        logs.append((MatchLog.read(episode, scale), episode.level.scaled(scale) if episode.level else level))
+        logs.append((MatchLog.read(episode, scale, game), episode.level.scaled(scale) if episode.level else level))
     back = game.metres_per_unit / episodes[0].game.metres_per_unit
     return {
         name: value * back if "_error" in name else value for name, value in log_errors(simulator, logs, seed).items()

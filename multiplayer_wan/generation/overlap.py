@@ -21,11 +21,11 @@ class Decoding:
 
     def __init__(self, decode: Decoder, device: torch.device, split: ViewSplit | None) -> None:
         self._decode, self._device, self._split, self._chunks = decode, device, split, 0
-        self._stream = torch.cuda.Stream(device, priority=-1) if device.type == "cuda" else None
+        self.stream = torch.cuda.Stream(device, priority=-1) if device.type == "cuda" else None
 
     def start(self, latents: Tensor, finite: Tensor, players: Sequence[int]) -> Callable[[], np.ndarray]:
         """The result waits for the pictures, uint8 [V, n, H, W, 3]."""
-        stream, chunk, self._chunks = self._stream, self._chunks, self._chunks + 1
+        stream, chunk, self._chunks = self.stream, self._chunks, self._chunks + 1
         if stream:
             stream.wait_stream(torch.cuda.current_stream(self._device))
             latents.record_stream(stream)

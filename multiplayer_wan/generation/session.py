@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -134,12 +135,15 @@ class Session:
             self._committing.start(partial(sampler.commit, sample.history))
         self._past.append(_Chunk(controls, views, sample.history if sample else None))
 
+        actions, states = deepcopy((actions, states))  # the caller may refill its arrays for the next step
+
         def finish() -> Views:
             """Enlarging and sound are no input of the next chunk, so another thread may do them meanwhile."""
             sound, frames = self._mixer.advance(actions, states, views) if self._mixer else None, pictures()
             if upsampler := self._model.upsampler:
                 placed = upsampler.place(self._game, states, self._conditioner.colours, level, views)
-                frames = upsampler.enlarge(frames, placed)
+                with torch.cuda.stream(self._decoding.stream):  # or it would wait for the next step's passes
+                    frames = upsampler.enlarge(frames, placed)
             return Views(self._dim_hidden(frames, views, is_shown), membership, views, latents, sound)
 
         return finish

@@ -67,12 +67,11 @@ class WorldModel(Checkpoint):
         scene = replace(scene, colours=scene.colours or self._usual_colours(len(images)))
         scene, chunks, done = self._posed(scene, None, sampling.seed), [], 0
         for views in self._follow(scene, sampling):
-            latents = views.latents.cpu() if return_latents and views.latents is not None else None
-            chunks.append(replace(views, latents=latents))
+            chunks.append(views if return_latents else replace(views, latents=None))
             done += len(views.membership)
             if callback:
                 callback(done, len(scene.states))
-        kept = [one.latents for one in chunks if one.latents is not None]
+        kept = [one.latents.cpu() for one in chunks if one.latents is not None]
         heard = [one.sound for one in chunks if one.sound is not None]
         return Clip(
             np.concatenate([one.frames for one in chunks], 1),

@@ -199,8 +199,8 @@ class Recipe(Run):
             raise ValueError("model.guidance: a student has none; the teacher's is distill.guidance")
         if self.distill and any(stage.page for stage in self.curriculum):
             raise ValueError("curriculum: distill takes no page, since it always goes a chunk at a time")
-        if self.weather_word_steps and not (self.weather and self.train == "all"):
-            raise ValueError("weather_word_steps needs weather: true and train: all; or set it to 0")
+        if self.weather_word_steps and (not self.weather or self.train != "all" or self.distill):
+            raise ValueError("weather_word_steps needs weather: true and train: all, without distill; or set it to 0")
         if self.shard and self.muon_rate:
             raise ValueError("muon_rate needs whole matrices, so it cannot be used with shard")
         return self

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
-from multiplayer_wan.checkpoint.adapt import config_for, game_after, inherited_settings, with_all_axes
+from multiplayer_wan.checkpoint.adapt import config_for, game_after, inherited_settings
 from multiplayer_wan.checkpoint.folder import Manifest, read_level
 from multiplayer_wan.checkpoint.reading import read_description
 from multiplayer_wan.checkpoint.wan import WAN
@@ -131,6 +131,8 @@ class Setup:
         )
         if recipe.weather and not (config.codec == "pixels" and config.text_dim):
             raise InputError("weather: is painted over pixels and captioned, so it needs codec: pixels and a text_dim")
+        if recipe.weather_word_steps and not config.text_encoder:
+            raise InputError("weather_word_steps: needs a model.text_encoder, which gives a caption one token")
         if setup.is_guided and not (recipe.weather or _has_captions(setup)):
             logger.warning("%s: has no caption, so no guidance is distilled; set one in its game.yaml", recipe.data)
         return setup
@@ -144,9 +146,10 @@ class Setup:
 def _game_after(recipe: Recipe, start: Game, footage: Game) -> Game:
     if recipe.distill:
         return student_game(recipe, start, footage)
-    earlier = with_all_axes(start, footage)  # a run that an earlier release began goes on with these
-    if (saved := Basis.saved(recipe, {})) and (saved.game.buttons, saved.game.axes) == (earlier.buttons, earlier.axes):
-        return earlier
+    if saved := Basis.saved(recipe, {}):  # an earlier release may have begun it with more controls, or in another order
+        buttons, axes = saved.game.buttons, saved.game.axes
+        if set(footage.buttons) <= set(buttons) and set(footage.axes) <= set(axes):
+            return footage.replace(buttons=buttons, axes=axes)
     return game_after(start, footage)
 
 

@@ -67,10 +67,12 @@ def test_a_moved_run_continues_on_more_footage_with_its_split(project):
 
 
 @BY_RELEASE
-def test_a_run_does_not_continue_on_another_game_or_from_other_weights(project):
+def test_a_run_does_not_continue_on_another_game_or_from_other_weights(project, is_older):
     game = (project / "data/game.yaml").read_text()
     buttons = yaml.safe_load(game)["buttons"]
-    for key, value in [("buttons", buttons[::-1]), ("buttons", buttons[1:]), ("fps", 35), ("metres_per_unit", 1)]:
+    # An earlier release did not record its footage's own buttons. Such a run goes on, and matches them by name.
+    others = [] if is_older else [("buttons", buttons[::-1]), ("buttons", buttons[1:])]
+    for key, value in [*others, ("fps", 35), ("metres_per_unit", 1)]:
         describe_game(project / "data", **{key: value})
         with pytest.raises(InputError, match=f"has {key} .* was trained with"):
             train(in_project(project))

@@ -21,7 +21,7 @@ def test_the_measured_prompts_share_no_word_with_the_training_captions():
     def words(by_weather):
         return {word for texts in by_weather.values() for text in texts for word in re.findall("[a-z]+", text.lower())}
 
-    assert words(PROMPTS["test"]) & words(CAPTIONS) <= {"a", "an", "and", "in", "the"}
+    assert (words(PROMPTS["test"]) | words(PROMPTS["fresh"])) & words(CAPTIONS) <= {"a", "an", "and", "in", "the"}
 
 
 def test_a_clips_weather_changes_after_its_first_frame():

@@ -14,6 +14,7 @@ from multiplayer_wan.checkpoint.hub import locate
 from multiplayer_wan.errors import InputError
 from multiplayer_wan.footage.entities import entity_log, read_entities, to_entities
 from multiplayer_wan.model.adapters.sprites import paint
+from multiplayer_wan.play.server.harm import harms
 from multiplayer_wan.training.data.match_log import MatchLog
 from multiplayer_wan.training.objectives.simulator_entities import count_entities
 from multiplayer_wan.world.simulator import Simulator
@@ -53,6 +54,28 @@ def test_a_miss_and_a_wall_spare_the_target_and_a_near_wall_hurts_the_shooter():
     worlds = after_a_click(facing_each_other(), LEVEL.with_wall((560, 500), (560, 700), 0, 268))
     assert worlds.health[:, 1].min() == 100
     assert worlds.attacker[:, 0].max() == 0
+
+
+def test_weapons_still_fire_after_many_deaths():
+    world = SIMULATOR.step(facing_each_other(), Actions.idle(GAME, 2, 1), LEVEL)
+    table = world.entities.copy()
+    free = np.flatnonzero(table[:, 0] < 0)
+    table[free] = [(KINDS["corpse"], -1, age, 0, 0, 0, 0, 0) for age in range(len(free))]
+    world = SIMULATOR.step(replace(world, entities=table), Actions.idle(GAME, 2, 1), LEVEL)
+    assert sorted(world.entities[world.entities[:, 0] == KINDS["corpse"], 2]) == list(range(1, 33))
+    assert not after_a_click(world).alive[:, 1].all()
+
+
+def test_a_rocket_whose_owner_has_left_is_nobodys_and_costs_no_score():
+    worlds = after_a_click(facing_each_other())
+    world = worlds[(worlds.as_states().entities.kind == KINDS["rocket"]).any(1).argmax()]
+    world.entities[:, 1] = -1
+    for _ in range(10):
+        before, world = world, SIMULATOR.step(world, Actions.idle(GAME, 2, 1), LEVEL)
+        if found := harms(before, world, SIMULATOR.config):
+            break
+    assert [(harm.victim, harm.attacker, harm.is_fatal) for harm in found] == [(1, None, True)]
+    assert not world.score.any()
 
 
 def test_a_medikit_heals_once_and_only_the_hurt():

@@ -132,6 +132,10 @@ class VideoWriter:
         ]
         return subprocess.Popen(ffmpeg.command(arguments), stdin=subprocess.PIPE, stdout=self._log, stderr=self._log)
 
+    @property
+    def bytes_written(self) -> int:
+        return self._partial.stat().st_size if self._partial.exists() else 0
+
     def _finish(self, kind: type[BaseException] | None, *_: object) -> None:
         if self._encoder is not None:
             if kind is not None:

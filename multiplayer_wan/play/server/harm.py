@@ -26,7 +26,8 @@ class Harm:
 
 def harms(before: WorldState, after: WorldState, config: SimulatorConfig) -> list[Harm]:
     found, dies = [], before.alive & ~after.alive
-    for victim in np.flatnonzero((after.attacker >= 0) | dies).tolist():
+    hurt = (after.attacker >= 0) | before.alive & (after.health < before.health)
+    for victim in np.flatnonzero(hurt | dies).tolist():
         attacker, source = int(after.attacker[victim]), after.harm_from[victim]
         is_here = any(np.array_equal(source, state.position[victim]) for state in (before, after))
         is_nobodys = attacker < 0 or (attacker == victim and is_here and not _may_be_own(before, victim, config))

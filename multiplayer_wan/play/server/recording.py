@@ -120,6 +120,8 @@ class Recording:
                 self._videos[seat].write(frames, None if views.sound is None else views.sound[view])
         # An encoder that meets a full disk loses its whole video, so stop while there is room for what each holds back.
         held_back = len(self._videos) * (RESERVE_BYTES + 4 * self._size[0] * self._size[1])
+        if views.sound is not None:  # which is added to a copy of each video in turn
+            held_back += 2 * max((video.bytes_written for video in self._videos.values()), default=0)
         if shutil.disk_usage(self._folder.parent).free < held_back:
             raise _disk_full()
 

@@ -12,6 +12,7 @@ from multiplayer_wan.errors import InputError
 from multiplayer_wan.footage.episode import Episode
 from multiplayer_wan.footage.ticks import to_actions, to_states
 from multiplayer_wan.world.entities import Entities
+from multiplayer_wan.world.game import Game
 from multiplayer_wan.world.state import Actions, States
 from multiplayer_wan.world.world_state import FULL_HEALTH, WorldState
 
@@ -33,10 +34,11 @@ class MatchLog:
         return cls(WorldState.of_each_frame(states, health, score, actions), inputs, continues)
 
     @classmethod
-    def read(cls, episode: Episode, scale: float = 1) -> Self:
-        """Lengths are multiplied by `scale`."""
+    def read(cls, episode: Episode, scale: float = 1, game: Game | None = None) -> Self:
+        """Lengths are multiplied by `scale`, and entities' kinds are numbered as in `game`."""
         players = episode.read_ticks()
         states = (episode.states if episode.game.entities else to_states(players, episode.game)).scaled(scale)
+        states = states.with_kinds(episode.game, game or episode.game)
         if not states.has_poses:
             raise InputError(f"{episode.folder}: a simulator needs logs with poses: x, y, z, yaw and pitch")
 

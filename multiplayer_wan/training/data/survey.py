@@ -10,6 +10,7 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 from multiplayer_wan.atomic import atomically
+from multiplayer_wan.footage.entities import find_entities
 from multiplayer_wan.footage.episode import Episode
 from multiplayer_wan.footage.identity import fingerprint
 from multiplayer_wan.footage.layout import episode_name, find_game_file
@@ -95,7 +96,11 @@ def _contents(episode: Episode) -> str:
     parts: list[object] = []
     for recording in episode.recordings:
         parts += [recording.video_start, recording.log_start]
-        for path in (recording.video, recording.log):
-            with path.open("rb") as file:
-                parts.append(hashlib.file_digest(file, "sha256").hexdigest())
-    return digest(*parts)
+        parts += map(_file_digest, (recording.video, recording.log))
+    entities = find_entities(episode.folder)
+    return digest(*parts, *([_file_digest(entities)] if entities else []))
+
+
+def _file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

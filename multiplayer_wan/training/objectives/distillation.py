@@ -62,7 +62,9 @@ class Distillation(VideoObjective):
             masks, latents = draws.masks(span), draws.start(span)
             student.begin(batch.controls[span])
             teacher.begin(batch.controls[span])
-            for step in range(config.steps):
+            # A frame that is given has no loss. Without a commit pass, only the last step can cache it.
+            is_given = span.stop == 1 and self.recipe.given_first == 1 and commits
+            for step in range(0 if is_given else config.steps):
                 end = latents
                 for fine_step in range(step * substeps, (step + 1) * substeps):
                     end = teacher.step(fine_step, end, *masks, keep=False)[0]

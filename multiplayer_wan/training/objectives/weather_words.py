@@ -22,7 +22,7 @@ def fit_text_embedding(embedding: nn.Module, setup: Setup) -> None:
     labels = torch.arange(len(groups)).repeat_interleave(torch.tensor([len(captions) for captions in groups]))
     random, steps = np.random.default_rng(setup.recipe.seed), setup.recipe.weather_word_steps
     tokens = torch.from_numpy(random.standard_normal((len(groups), setup.config.dim), np.float32))
-    optimizer = torch.optim.AdamW(embedding.float().parameters(), RATE)
+    optimizer = torch.optim.AdamW(embedding.float().requires_grad_().parameters(), RATE)
     for step in range(steps):
         chosen = [*random.integers(len(rows), size=BATCH).tolist(), -1]
         noisy = with_text_noise(rows[chosen], setup.recipe.text_noise, random)

@@ -13,6 +13,7 @@ from multiplayer_wan.world.simulator.senses import CHEST
 from multiplayer_wan.world.world_state import WorldState
 
 SPARE_SLOTS = 128  # for what is born in play; with none free, nothing more is
+MOST_REMAINS = 32  # of what a death leaves, such as corpses, or they would fill those slots
 PLACE = slice(X, Z + 1)
 
 
@@ -20,7 +21,7 @@ class Effects(NamedTuple):
     """Of one frame's events on the players [W, P]."""
 
     damage: np.ndarray  # healing is negative
-    attacker: np.ndarray  # who owned what harmed most; the victim if nobody did
+    attacker: np.ndarray  # who owned what harmed most, which may be `NOBODY`; the victim if no entity did
     source: np.ndarray  # [W, P, 3]: where that was
 
     @classmethod
@@ -63,6 +64,7 @@ class EntityDynamics:
         never = np.inf
         self._lifetimes = np.array([*(never if one.lifetime is None else one.lifetime for one in self._rules), never])
         self._is_held = np.array([*(bool(kind.held) for kind in config.game.entities), False])
+        self._is_remains = np.array([*(bool(one.birth and one.birth.on == "death") for one in self._rules), False])
         self._breaks_within = np.array([*(one.breaks_within or 0 for one in self._rules), 0])
         rows = [(kind, NOBODY, LONG_BEFORE, *at, 0) for kind, rule in enumerate(self._rules) for at in rule.places]
         self._placed = np.array(rows, np.float32).reshape(-1, len(EMPTY))
@@ -81,6 +83,8 @@ class EntityDynamics:
         is_free = table[..., KIND] < 0  # a slot that empties now rests for a frame
         table[..., AGE] += ~is_free
         self._end(table, is_free, table[..., AGE] >= self._lifetimes[Entities(table).kind])
+        remains = self._is_remains[Entities(table).kind]
+        table[remains & (np.where(remains, table[..., AGE], np.inf).argsort().argsort() >= MOST_REMAINS)] = EMPTY
         is_owned = (table[..., OWNER] >= 0) & (table[..., OWNER] < worlds.players)
         world, slot = held = np.nonzero(self._is_held[Entities(table).kind] & is_owned)
         owner, is_busy = table[held][:, OWNER].astype(int), ~worlds.alive
@@ -153,7 +157,7 @@ class EntityDynamics:
         dealt = damages[ring.astype(int), (chance[world] * damages.shape[1]).astype(int)] * worlds.alive[world]
         for at, row, amounts in zip(world, rows, dealt, strict=True):
             worst = amounts > effects.damage[at].clip(0)
-            effects.attacker[at, worst] = row[OWNER] if row[OWNER] >= 0 else np.flatnonzero(worst)
+            effects.attacker[at, worst] = row[OWNER]
             effects.source[at, worst] = row[PLACE]
             effects.damage[at] += amounts
             apart = distances(row[None, PLACE], table[None, at, :, PLACE], self._body, None)[0]

@@ -182,7 +182,7 @@ class Simulator(nn.Module):
             worlds = replace(worlds, entities=self._things.step(worlds, buttons, level, chance, effects))
         health = np.minimum(worlds.health - effects.damage, worlds.health.clip(config.most_health))
         survives = alive & (health > 0)
-        world, victim = dies = np.nonzero(alive & ~survives)
+        world, victim = dies = np.nonzero(alive & ~survives & (effects.attacker != NOBODY))
         cause = effects.attacker[dies]
         np.add.at(score, (world, cause), np.where(cause == victim, config.accident_score, config.kill_score))
         return replace(

@@ -52,6 +52,7 @@ export class Line {
     if (letter.type === "welcome") {
       if (sessionStorage.hello && letter.secret !== hello.secret) this.#on.restart();
       localStorage[`secret:${hello.name}`] = hello.secret = letter.secret;
+      if (sessionStorage.hello) sessionStorage.hello = JSON.stringify(hello);
     }
     if (letter.type === "room") sessionStorage.hello = JSON.stringify({ ...hello, plays: letter.seat !== null });
     if (letter.type !== "pulse") this.#on.letter(letter);

@@ -20,6 +20,7 @@ const input = new Input(send);
 
 function hear(letter) {
   if (letter.type === "welcome") {
+    if (game && game.game !== letter.game) return location.reload(); // a restarted server has another map
     [game, room] = [letter, null];
     setUp(game);
     input.bind(game);

@@ -30,7 +30,8 @@ export function setUpTouch(input, { controls, looks }) {
   const dragged = looks ? /^Pad(Left|Right)[XY]/ : /^PadLeft[XY]/;
   const pressed = controls.filter(({ keys }) => !keys.some((key) => dragged.test(key)));
   $("#stick").classList.toggle("unused", !controls.some(({ keys }) => keys.includes("PadLeftX") || keys.includes("PadLeftY")));
-  $("#pad").replaceChildren(...pressed.toReversed().map(({ label, keys: [key] }) => {
+  $("#pad").replaceChildren(...pressed.toReversed().map(({ label, keys }) => {
+    const key = keys.find((one) => !/^Pad(Left|Right)[XY]/.test(one)) ?? keys[0]; // a stick is listed under both sides
     const button = make("button", key === "Mouse0" ? "fire" : "", label);
     track(button, () => input.set(key, true), () => input.set(key, false));
     return button;
