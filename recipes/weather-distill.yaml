@@ -1,7 +1,7 @@
-# harvest-weather-2's 50 guided steps in 2, in minutes on a CPU: regression, and then distribution matching.
+# harvest-weather-2's 50 steps in 2, in minutes on a CPU: regression, and then distribution matching.
 start: harvest-weather-2
 model: {steps: 2}
-distill: {teacher_steps: 6}
+distill: {teacher_steps: 14, guidance: 1} # guidance fades the other players
 matching: {from_step: 160, rate_factor: 0.3, critic_rate: 1.0e-3, critic_steps: 3}
 train: lora
 lora: {rank: 32, alpha: 32}
@@ -16,7 +16,7 @@ text_dropout: 0
 steps: 220
 batch: 2
 micro_batch: 2
-learning_rate: 5.0e-4
+learning_rate: 2.5e-4
 table_rate: 1.0e-4
 warmup: 5
 decay: 0.9
