@@ -99,6 +99,7 @@ def test_a_one_step_students_loss_is_its_distance_from_the_teacher_on_its_own_hi
         [(mine - other).square().mean((1, 3, 4)).sum() for mine, other in zip(ours, theirs, strict=True)]
     )
     assert squared[1:].min() > 0.1
+    squared = squared[int(config.chunk == 1) :]  # a chunk that is wholly given is only committed
     torch.testing.assert_close(case.trained_on()[0], squared / case.present[..., 1:].sum(), atol=1e-5, rtol=1e-4)
 
 
@@ -114,7 +115,8 @@ def test_the_student_is_trained_on_the_rollout_that_the_sampler_makes(config, co
         history_noise=0.2 * commit,
     )
     losses, inputs = case.trained_on()
-    assert len(inputs) == len(losses) + 3 * commit == 8 + 3 * commit
+    assert len(losses) == (6 if commit and config.chunk == 1 else 8)
+    assert len(inputs) == len(losses) + 3 * commit
     # The last pass depends on every earlier one through the cache.
     seen, forward = [], case.student.forward
     monkeypatch.setattr(
