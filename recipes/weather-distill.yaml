@@ -10,7 +10,7 @@ weather: true
 text_noise: 2
 curriculum: [{frames: 4}]
 stepwise: true
-given_first: 1
+given_first: 0.9
 meeting_bias: 0
 text_dropout: 0
 steps: 220

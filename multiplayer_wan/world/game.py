@@ -103,8 +103,8 @@ class Game(Settings):
     level: str | None = None  # a mesh file, relative to game.yaml
     caption: str = ""
     entities: tuple[EntityKind, ...] = Field(default=(), max_length=64)
-    # For the browser. They make no other game.
-    controls: dict[str, Control] = Field(default_factory=dict)
+    # For the browser. They make no other game, and runs stored digests of a game's repr, so they stay out of it.
+    controls: dict[str, Control] = Field(default_factory=dict, repr=False)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Game) and self._essence() == other._essence()
